@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.28...4.1)
+project(jax_miops LANGUAGES CXX)
+
+set(MIOPS_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO, ON or OFF")
+set(MIOPS_ROCM AUTO CACHE STRING "Build the ROCm kernels: AUTO, ON or OFF")
+set(MIOPS_CUDA_ARCHITECTURES "" CACHE STRING "For example 80,90")
+set(MIOPS_ROCM_ARCHITECTURES "" CACHE STRING "For example gfx942,gfx1100")
+
+include(cmake/modules.cmake)
+include(cmake/gpu.cmake)
+
+miops_add_module(_cpu ${MIOPS_CPU_SOURCES})
+
+miops_find_compiler(CUDA CUDA "Put nvcc on PATH, or set CUDACXX")
+if(MIOPS_HAS_CUDA)
+  miops_cuda_architectures()
+  enable_language(CUDA)
+  miops_add_gpu_module(_cuda CUDA)
+  # Spares the user a CUDA toolkit at run time.
+  set_target_properties(_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
+endif()
+
+miops_find_compiler(ROCM HIP "Install ROCm 7 under /opt/rocm, or set HIPCXX to its clang++")
+if(MIOPS_HAS_ROCM)
+  miops_rocm_architectures()
+  enable_language(HIP)
+  miops_add_gpu_module(_rocm HIP)
+  # Where JAX's own plugin looks for libamdhip64: ROCm's pip packages, then a system install.
+  set_target_properties(_rocm PROPERTIES
+    INSTALL_RPATH "$ORIGIN/../_rocm_sdk_core/lib;/opt/rocm/lib")
+endif()

@@ -1,0 +1,1 @@
+"""Argument checks, shared by the ops and their references."""

@@ -1,0 +1,68 @@
+// Cat on the CPU. A task is a rectangle of the joined matrix that fits in the cache, and it copies
+// one part's share at a time, so that narrow parts get a tight loop of fixed-size moves.
+#include <algorithm>
+
+#include "cat/cat.h"
+#include "platform/threads.h"
+
+namespace miops::cat {
+namespace {
+
+constexpr int64_t kTaskBytes = 128 << 10;
+
+struct Side {
+  char* data;
+  int64_t pitch;
+};
+
+// Copies rows of kMove to 2 * kMove bytes as two moves, which may overlap.
+template <int kMove>
+void CopyNarrowRows(Side to, Side from, int64_t rows, int64_t width) {
+  for (int64_t row = 0; row < rows; ++row, to.data += to.pitch, from.data += from.pitch) {
+    memcpy(to.data, from.data, kMove);
+    if (width > kMove) memcpy(to.data + width - kMove, from.data + width - kMove, kMove);
+  }
+}
+
+void CopyRows(Side to, Side from, int64_t rows, int64_t width) {
+  if (width < 2) return CopyNarrowRows<1>(to, from, rows, width);
+  if (width < 4) return CopyNarrowRows<2>(to, from, rows, width);
+  if (width < 8) return CopyNarrowRows<4>(to, from, rows, width);
+  if (width < 16) return CopyNarrowRows<8>(to, from, rows, width);
+  if (width <= 32) return CopyNarrowRows<16>(to, from, rows, width);
+  for (int64_t row = 0; row < rows; ++row) {
+    memcpy(to.data + row * to.pitch, from.data + row * from.pitch, width);
+  }
+}
+
+void CopyRectangle(const Problem& p, int64_t row, int64_t rows, int64_t left, int64_t right) {
+  auto part = std::partition_point(p.parts.begin(), p.parts.end(),
+                                   [&](const Part& x) { return x.column + x.width <= left; });
+  for (; part != p.parts.end() && part->column < right; ++part) {
+    const int64_t column = Max(left, part->column);
+    const int64_t width = Min(right, part->column + part->width) - column;
+    const Side joined{p.joined + row * p.width + column, p.width};
+    const Side own{part->data + row * part->width + (column - part->column), part->width};
+    p.direction == Direction::kJoin ? CopyRows(joined, own, rows, width)
+                                    : CopyRows(own, joined, rows, width);
+  }
+}
+
+}  // namespace
+
+void Copy(Device device, const Problem& p) {
+  if (p.direction == Direction::kJoin) {
+    PreferHugePages(p.joined, p.rows * p.width);
+  } else {
+    for (const Part& part : p.parts) PreferHugePages(part.data, p.rows * part.width);
+  }
+  const int64_t task_rows = Max<int64_t>(1, kTaskBytes / p.width);
+  const int64_t tasks_across = CeilDiv(p.width, kTaskBytes);
+  RunTasks(device, CeilDiv(p.rows, task_rows) * tasks_across, [&](int64_t task) {
+    const int64_t row = task / tasks_across * task_rows;
+    const int64_t left = task % tasks_across * kTaskBytes;
+    CopyRectangle(p, row, Min(task_rows, p.rows - row), left, Min(p.width, left + kTaskBytes));
+  });
+}
+
+}  // namespace miops::cat

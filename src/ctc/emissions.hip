@@ -1,0 +1,168 @@
+// Stage 1 on the GPU. A team of 4 to 256 threads reads a frame once, with a running maximum, and
+// writes its emissions at the frame's slot. So the lattice never sees a padded frame, or the dtype.
+#include "ctc/gpu.h"
+#include "elementwise/tile.h"
+
+namespace miops::ctc {
+namespace {
+
+constexpr int kSlotThreads = 1024;
+constexpr int kColumnsPerThread = 4;
+
+struct Arguments {
+  LossProblem problem;
+  int team_width;
+  int blocks_per_row;
+};
+
+template <class Real>
+__global__ __launch_bounds__(kSlotThreads) void NumberFramesKernel(MIOPS_ARGUMENTS LossProblem p) {
+  using Shared = PerWave<int, kSlotThreads>;
+  MIOPS_SHARED(Shared, shared);
+  const int64_t row = blockIdx.x;
+  auto* stats = static_cast<FrameStats<Real>*>(p.frame_stats) + row * p.frames;
+  int count = 0;
+  for (int first = 0; first < p.frames; first += blockDim.x) {
+    const int frame = first + threadIdx.x;
+    const bool is_real = frame < p.frames && p.frame_mask[row * p.frames + frame];
+    const Prefix prefix = BlockPrefixSum(is_real, shared);
+    if (frame < p.frames)
+      stats[frame] = {0, 0, static_cast<Real>(is_real ? count + prefix.before : -1)};
+    count += prefix.total;
+  }
+  if (threadIdx.x == 0) p.row_stats[row].real_frames = count;
+}
+
+// The sum of exp(logit - top) is `ties` + `rest`. Kept apart, a confident frame's tiny terms are
+// not rounded away against the 1 of its best class.
+template <class Real>
+struct ExpSum {
+  Real ties, rest;
+
+  MIOPS_DEVICE void Rebase(Real old_top, Real top) {
+    if (top > old_top)
+      *this = {0, (ties + rest) * Exp2((old_top - top) * static_cast<Real>(kLog2E))};
+  }
+};
+
+template <class Real>
+struct Shared {
+  PerWave<Real, kBlockThreads> tops;
+  PerWave<ExpSum<Real>, kBlockThreads> sums;
+};
+
+// One thread's part of the softmax statistics.
+template <class T, int kSize, class Real>
+MIOPS_DEVICE void ScanClasses(const T* logits, int classes, int member, int width, Real& top,
+                              ExpSum<Real>& sum) {
+  constexpr int kPacks = kLogitsPerThread / kSize;
+  for (int first = member * kSize; first < classes; first += width * kLogitsPerThread) {
+    Pack<T, kSize> packs[kPacks];
+    MIOPS_UNROLL
+    for (int i = 0; i < kPacks; ++i) {
+      const int at = first + i * width * kSize;
+      MIOPS_UNROLL
+      for (T& logit : packs[i].at) logit = Narrow<T>(-kInfinity<Real>);
+      if (at < classes) packs[i] = LoadAligned<kSize>(logits + at);
+    }
+    const Real old_top = top;
+    MIOPS_UNROLL
+    for (int i = 0; i < kLogitsPerThread; ++i)
+      top = ::fmax(top, Widen(packs[i / kSize].at[i % kSize]));
+    sum.Rebase(old_top, top);
+    Real rest = 0;
+    MIOPS_UNROLL
+    for (int i = 0; i < kLogitsPerThread; ++i) {
+      const Real below = Widen(packs[i / kSize].at[i % kSize]) - top;
+      const Real term = Exp2(below * static_cast<Real>(kLog2E));
+      below == 0 ? sum.ties += 1 : rest += term;
+    }
+    sum.rest += rest;
+  }
+}
+
+template <class T, int kSize>
+__global__ __launch_bounds__(kBlockThreads) void EmissionKernel(MIOPS_ARGUMENTS Arguments a) {
+  using Real = RealOf<T>;
+  MIOPS_SHARED(Shared<Real>, shared);
+  const LossProblem& p = a.problem;
+  const int width = a.team_width;
+  const int member = threadIdx.x & (width - 1);
+  const int64_t row_index = blockIdx.x / a.blocks_per_row;
+  const int frame = (blockIdx.x % a.blocks_per_row * kBlockThreads + threadIdx.x) / width;
+  const Row<Real> row(p, row_index);
+  const T* logits = static_cast<const T*>(p.logits) + (row_index * p.frames + frame) * p.classes;
+
+  int slot = -1;
+  if (p.frame_mask) {
+    if (frame < p.frames) slot = static_cast<int>(row.stats[frame].slot);
+  } else {
+    const int length = InputLength(p, row_index);
+    if (frame < length) slot = frame;
+    if (frame == 0 && member == 0) p.row_stats[row_index].real_frames = length;
+  }
+
+  Real own_top = kLowest<Real>;
+  ExpSum<Real> sum{0, 0};
+  if (slot >= 0 && p.apply_softmax) {
+    ScanClasses<T, kSize>(logits, p.classes, member, width, own_top, sum);
+  } else if (slot >= 0) {
+    for (int position = member; position <= row.labels.count; position += width) {
+      const Real score = Widen(logits[row.labels.ClassAt(position)]);
+      own_top = Max(own_top, score);
+      if (!(score < kInfinity<Real>)) sum.rest = kNan<Real>;
+    }
+  }
+  const Real top =
+      TeamReduce(own_top, width, shared.tops, [](Real x, Real y) { return ::fmax(x, y); });
+  sum.Rebase(own_top, top);
+  sum = TeamReduce(sum, width, shared.sums, [](ExpSum<Real> x, ExpSum<Real> y) {
+    return ExpSum<Real>{x.ties + y.ties, x.rest + y.rest};
+  });
+  if (member == 0 && frame < p.frames) {
+    const Real log_sum = Log1p(Max<Real>(sum.ties - 1, 0) + sum.rest);
+    row.stats[frame] = {top, log_sum * static_cast<Real>(kLog2E), static_cast<Real>(slot)};
+  }
+  if (slot < 0 || !row.emissions) return;
+
+  Scaled<Real>* emissions = row.emissions + int64_t{slot} * row.columns;
+  for (int first = member; first < row.columns; first += width * kColumnsPerThread) {
+    Real scores[kColumnsPerThread];
+    MIOPS_UNROLL
+    for (int i = 0; i < kColumnsPerThread; ++i) {
+      scores[i] = Widen(logits[row.ClassOf(Min(first + i * width, row.columns - 1))]);
+    }
+    MIOPS_UNROLL
+    for (int i = 0; i < kColumnsPerThread; ++i) {
+      if (first + i * width < row.columns)
+        emissions[first + i * width] = Scaled<Real>::Exp(scores[i], top);
+    }
+  }
+}
+
+}  // namespace
+
+void ComputeEmissions(Device device, const LossProblem& p) {
+  // Up to this many classes a thread, a narrow team wastes fewer lanes than a wide one saves.
+  constexpr int kMostRounds = 8;
+  constexpr int64_t kEnoughThreads = 1 << 17;  // To fill a large GPU.
+  const int64_t frames = Max<int64_t>(1, p.rows * p.frames);
+  const int64_t useful = Max(CeilDiv(p.classes, kLogitsPerThread),
+                             CeilDiv(Min(p.classes, p.label_width + 1), kColumnsPerThread));
+  const int64_t wanted =
+      Max(Max<int64_t>(kWidestWave, CeilDiv(useful, kMostRounds)), kEnoughThreads / frames);
+  const int width = TeamWidth(Min(useful, wanted));
+  const Arguments a{p, width,
+                    static_cast<int>(Max<int64_t>(1, CeilDiv(p.frames, kBlockThreads / width)))};
+  DispatchLogits(p, nullptr, [&](auto logit, auto pack_size) {
+    using T = decltype(logit);
+    if (p.frame_mask) {
+      Launch<NumberFramesKernel<RealOf<T>>>(device, p.rows,
+                                            WholeWaves(Clamp(p.frames, 1, kSlotThreads)), p);
+    }
+    Launch<EmissionKernel<T, decltype(pack_size)::value>>(device, p.rows * a.blocks_per_row,
+                                                          kBlockThreads, a);
+  });
+}
+
+}  // namespace miops::ctc

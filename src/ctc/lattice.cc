@@ -1,0 +1,150 @@
+// Stage 2 on the CPU. A thread takes a row, and runs alpha and then beta over the band of reachable
+// states. Mantissas and exponents are in separate arrays, so each frame is one vectorised loop.
+#include "ctc/row.h"
+#include "platform/threads.h"
+
+namespace miops::ctc {
+namespace {
+
+// Scaled values by label position, from -1 to one past the last, all zero at first.
+template <class Real>
+class Line {
+  using Value = Scaled<Real>;
+
+ public:
+  explicit Line(int labels)
+      : mantissas_(labels + 2, 1), exponents_(labels + 2, Value::kZeroExponent) {}
+
+  Value operator[](int position) const {
+    return {mantissas_[position + 1], exponents_[position + 1]};
+  }
+  void Set(int position, Value value) {
+    mantissas_[position + 1] = value.mantissa;
+    exponents_[position + 1] = value.exponent;
+  }
+
+ private:
+  std::vector<Real> mantissas_;
+  std::vector<typename Value::Int> exponents_;
+};
+
+// One direction's states. A label's blank is the one before it in that direction.
+template <class Real, int kDirection>
+class Recursion {
+  using Value = Scaled<Real>;
+
+ public:
+  explicit Recursion(const Row<Real>& row)
+      : row_(row),
+        count_(row.labels.count),
+        blanks_(count_),
+        labels_(count_),
+        next_labels_(count_),
+        emissions_(count_),
+        columns_(count_ + 1),
+        differ_(count_ + 1) {
+    blanks_.Set(kDirection > 0 ? 0 : count_ - 1, Value::One());
+    for (int i = 0; i <= count_; ++i) {
+      columns_[i] = row.ColumnAt(i);
+      differ_[i] = row.labels.Differ(i - kDirection, i);
+    }
+  }
+
+  // Moves positions [first, end) on to a frame, and calls visit(position, inflow, state) for each
+  // label.
+  template <class Visit>
+  void Step(int slot, int first, int end, Visit visit) {
+    const Value* emissions = row_.emissions + int64_t{slot} * row_.columns;
+    const Value blank_emission = emissions[columns_[count_]];
+    for (int i = first; i < end; ++i) emissions_.Set(i, emissions[columns_[i]]);
+    MIOPS_INDEPENDENT_ITERATIONS
+    for (int i = first; i < end; ++i) {
+      const Pair<Real> inflow =
+          Pair<Real>{blanks_[i], labels_[i]}.Inflow(labels_[i - kDirection], differ_[i] != 0);
+      const Value label = (inflow.label * emissions_[i]).Normalised();
+      blanks_.Set(i, (inflow.blank * blank_emission).Normalised());
+      next_labels_.Set(i, label);
+      visit(i, inflow.label, label);
+    }
+    std::swap(labels_, next_labels_);
+  }
+
+  Value Ending() const { return (blanks_[count_] + labels_[count_ - 1]).Normalised(); }
+
+ private:
+  const Row<Real>& row_;
+  const int count_;
+  Line<Real> blanks_, labels_, next_labels_, emissions_;
+  std::vector<int> columns_;
+  std::vector<typename Value::Int> differ_;
+};
+
+template <class Real>
+Scaled<Real> RunAlpha(const Row<Real>& row, int frames) {
+  using Value = Scaled<Real>;
+  const int count = row.labels.count;
+  Recursion<Real, 1> alpha(row);
+  Line<Real> inflows(count);
+  for (int slot = 0; slot < frames; ++slot) {
+    // The final blank has no label, so it lies one past the labels' band.
+    const Band band(slot, frames, count);
+    alpha.Step(slot, band.first, Min(count, slot) + 1,
+               [&](int i, Value inflow, Value) { inflows.Set(i, inflow); });
+    if (!row.occupancy) continue;
+    Real* mantissas = row.occupancy + int64_t{slot} * count;
+    auto* exponents = row.exponents + int64_t{slot} * count;
+    MIOPS_INDEPENDENT_ITERATIONS
+    for (int i = band.first; i < band.end; ++i) {
+      mantissas[i] = inflows[i].mantissa;
+      exponents[i] = inflows[i].exponent;
+    }
+  }
+  return alpha.Ending();
+}
+
+template <class Real>
+void RunBeta(const Row<Real>& row, int frames, const Posterior<Real> posterior) {
+  using Value = Scaled<Real>;
+  const int count = row.labels.count;
+  Recursion<Real, -1> beta(row);
+  for (int slot = frames - 1; slot >= 0; --slot) {
+    const Band band(slot, frames, count);
+    Real* occupancy = row.occupancy + int64_t{slot} * count;
+    const auto* exponents = row.exponents + int64_t{slot} * count;
+    beta.Step(slot, band.first, band.end, [=](int i, Value, Value label) {
+      occupancy[i] = posterior({occupancy[i], exponents[i]}, label);
+    });
+  }
+}
+
+template <class Real>
+void ComputeRow(const LossProblem& p, int64_t index) {
+  const Row<Real> row(p, index);
+  const int frames = p.row_stats[index].real_frames;
+  auto tally = Tally<Real>::Of(p, index, 0, 1);
+  if (frames >= tally.frames_needed) tally.probability = RunAlpha(row, frames);
+  const Outcome outcome = tally.Judge(p, index, frames);
+  tally.Record(p, index, outcome);
+  if (row.occupancy && outcome == Outcome::kFinite) {
+    RunBeta(row, frames, Posterior<Real>::Of(tally.probability));
+  }
+}
+
+template <class Real>
+void ComputeRows(Device device, const LossProblem& p) {
+  const int64_t cells = int64_t{p.frames} * p.label_width;
+  PreferHugePages(p.scratch, p.rows * p.scratch_cells * sizeof(Scaled<Real>));
+  if (p.occupancy) PreferHugePages(p.occupancy, p.rows * cells * sizeof(Real));
+  ComputeEmissions(device, p);
+  ParallelFor(device, p.rows, ItemsPerTask(cells + p.frames), [&](int64_t row, int64_t end) {
+    for (; row < end; ++row) ComputeRow<Real>(p, row);
+  });
+}
+
+}  // namespace
+
+void ComputeLoss(Device device, const LossProblem& p) {
+  p.dtype == DType::kFloat64 ? ComputeRows<double>(device, p) : ComputeRows<float>(device, p);
+}
+
+}  // namespace miops::ctc

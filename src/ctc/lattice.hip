@@ -1,0 +1,157 @@
+// Stage 2 on the GPU. Alpha and beta run at the same time and meet at the middle frame, where their
+// product is the loss. For a gradient, each then goes on over the half that the other has stored,
+// so one value a cell is enough. The label width decides how that is spread over the chip:
+//
+// - short: one block does it all, which saves two launches;
+// - medium: a block for each direction;
+// - long: a block for each tile of labels, and a launch for each diagonal of tiles and frame spans,
+//   so that no block ever waits for another.
+#include <cmath>
+
+#include "ctc/sweep.h"
+
+namespace miops::ctc {
+namespace {
+
+// Both directions of a short row put at most two 32-lane waves on each of a multiprocessor's four
+// schedulers, which is about what their latency hides.
+constexpr int kShortPairs = 128;
+// Takes labels padded to 512, and leaves a thread 96 registers.
+constexpr int kMediumPairs = 640;
+constexpr int kMeetThreads = 1024;
+// The time to launch a span and fill its pipeline of waves, in frames.
+constexpr int kSpanOverhead = 150;
+
+// Joins the two frontiers, and records the row's loss. Every thread gets the outcome.
+template <class Real, int kMaxThreads>
+MIOPS_DEVICE Outcome Meet(const LossProblem& p, int64_t row_index, const Row<Real>& row, int frames,
+                          Scaled<Real>& probability) {
+  using Shared = PerWave<Tally<Real>, kMaxThreads>;
+  MIOPS_SHARED(Shared, shared);
+  const int count = row.labels.count;
+  const Pair<Real>* alpha = Frontier(row, false);
+  const Pair<Real>* beta = Frontier(row, true);
+  auto tally = Tally<Real>::Of(p, row_index, threadIdx.x, blockDim.x);
+  for (int i = threadIdx.x; i <= count; i += blockDim.x) {
+    const Pair<Real> inflow = alpha[i].Inflow(i > 0 ? alpha[i - 1].label : Scaled<Real>::Zero(),
+                                              row.labels.Differ(i - 1, i));
+    tally.probability = tally.probability + inflow.blank * beta[count - i].blank;
+    if (i == count) break;
+    tally.probability = (tally.probability + inflow.label * beta[count - 1 - i].label).Normalised();
+  }
+  tally = TeamReduce(tally, blockDim.x, shared,
+                     [](const Tally<Real>& a, const Tally<Real>& b) { return a + b; });
+  probability = tally.probability = tally.probability.Normalised();
+  const Outcome outcome = tally.Judge(p, row_index, frames);
+  // The last wave is the likeliest to have nothing else to do.
+  if (threadIdx.x == blockDim.x - 1) tally.Record(p, row_index, outcome);
+  return outcome;
+}
+
+template <class Real, Pass kFirstPass>
+__global__ __launch_bounds__(2 * kShortPairs) void ShortRowKernel(MIOPS_ARGUMENTS LossProblem p) {
+  struct Shared {
+    Relays<Real, kShortPairs> directions[2];
+  };
+  MIOPS_SHARED(Shared, shared);
+  const Row<Real> row(p, blockIdx.x);
+  const int frames = p.row_stats[blockIdx.x].real_frames;
+  const int threads = blockDim.x / 2;
+  const bool backward = static_cast<int>(threadIdx.x) >= threads;
+  const int thread = threadIdx.x - backward * threads;
+  const int middle = StepsToMiddle(frames, backward);
+  const int most_steps = StepsToMiddle(frames, false);
+  Sweep<Real, kFirstPass>(row, frames, {backward, 0, 0, middle, most_steps}, thread, threads, {})
+      .Run(shared.directions[backward]);
+  __syncthreads();
+  Scaled<Real> probability;
+  const Outcome outcome = Meet<Real, 2 * kShortPairs>(p, blockIdx.x, row, frames, probability);
+  if constexpr (kFirstPass == Pass::kStore) {
+    if (outcome != Outcome::kFinite) return;
+    Sweep<Real, Pass::kCombine>(row, frames, {backward, 0, middle, frames - middle, most_steps},
+                                thread, threads, Posterior<Real>::Of(probability))
+        .Run(shared.directions[backward]);
+  }
+}
+
+struct Diagonal {
+  LossProblem problem;
+  int span_steps;
+  int index;  // Tile t takes span index - t.
+  int first_tile, tiles;
+};
+
+template <class Real, Pass kPass>
+__global__ __launch_bounds__(kMediumPairs) void SweepKernel(MIOPS_ARGUMENTS Diagonal d) {
+  using Shared = Relays<Real, kMediumPairs>;
+  MIOPS_SHARED(Shared, shared);
+  const int64_t row_index = blockIdx.x / (2 * d.tiles);
+  const bool backward = blockIdx.x % 2;
+  const int tile = d.first_tile + blockIdx.x / 2 % d.tiles;
+  const Row<Real> row(d.problem, row_index);
+  const RowStats* stats = d.problem.row_stats + row_index;
+  const int frames = stats->real_frames;
+  const int middle = StepsToMiddle(frames, backward);
+  const int first_step = (kPass == Pass::kCombine ? middle : 0) + (d.index - tile) * d.span_steps;
+  const int steps = Min(d.span_steps, (kPass == Pass::kCombine ? frames : middle) - first_step);
+  // The first span runs even when it is empty, to write the frontier.
+  if (static_cast<int>(tile * blockDim.x) > row.labels.count || (steps <= 0 && d.index > tile))
+    return;
+  Posterior<Real> posterior{};
+  if constexpr (kPass == Pass::kCombine) {
+    if (stats->outcome != Outcome::kFinite) return;
+    posterior = Posterior<Real>::Of(*row.probability);
+  }
+  Sweep<Real, kPass>(row, frames, {backward, tile, first_step, steps, steps}, threadIdx.x,
+                     blockDim.x, posterior)
+      .Run(shared);
+}
+
+template <class Real>
+__global__ __launch_bounds__(kMeetThreads) void MeetKernel(MIOPS_ARGUMENTS LossProblem p) {
+  const Row<Real> row(p, blockIdx.x);
+  Scaled<Real> probability;
+  Meet<Real, kMeetThreads>(p, blockIdx.x, row, p.row_stats[blockIdx.x].real_frames, probability);
+  if (threadIdx.x == 0) *row.probability = probability;
+}
+
+template <class Real, Pass kPass>
+void SweepHalf(Device device, const LossProblem& p) {
+  const int pairs = p.label_width + 1;
+  const int threads = pairs <= kMediumPairs ? WholeWaves(pairs) : kTilePairs;
+  const int tiles = static_cast<int>(CeilDiv(pairs, threads));
+  const int steps = Max(1, StepsToMiddle(p.frames, false));
+  // This minimises (spans + tiles - 1) * (steps / spans + overhead).
+  const int spans = Max(1, static_cast<int>(std::sqrt(1.0 * steps * (tiles - 1) / kSpanOverhead)));
+  const int span_steps = CeilDiv(CeilDiv(steps, spans), kChunk<Real>) * kChunk<Real>;
+  for (int index = 0; index < spans + tiles - 1; ++index) {
+    const int first_tile = Max(0, index - spans + 1);
+    const Diagonal d{p, span_steps, index, first_tile, Min(tiles, index + 1) - first_tile};
+    Launch<SweepKernel<Real, kPass>>(device, 2 * p.rows * d.tiles, threads, d);
+  }
+}
+
+template <class Real, Pass kFirstPass>
+void ComputeLattice(Device device, const LossProblem& p) {
+  const int pairs = p.label_width + 1;
+  if (pairs <= kShortPairs) {
+    return Launch<ShortRowKernel<Real, kFirstPass>>(device, p.rows, 2 * WholeWaves(pairs), p);
+  }
+  SweepHalf<Real, kFirstPass>(device, p);
+  Launch<MeetKernel<Real>>(device, p.rows, Min(WholeWaves(Max(pairs, p.frames / 2)), kMeetThreads),
+                           p);
+  if (kFirstPass == Pass::kStore) SweepHalf<Real, Pass::kCombine>(device, p);
+}
+
+}  // namespace
+
+void ComputeLoss(Device device, const LossProblem& p) {
+  ComputeEmissions(device, p);
+  DispatchFloat(p.dtype, [&](auto logit) {
+    using Real = RealOf<decltype(logit)>;
+    p.occupancy ? ComputeLattice<Real, Pass::kStore>(device, p)
+                : ComputeLattice<Real, Pass::kLossOnly>(device, p);
+  });
+}
+
+}  // namespace miops::ctc

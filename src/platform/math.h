@@ -1,0 +1,89 @@
+// Arithmetic that is one instruction on a GPU, and vectorises on the CPU.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "platform/portable.h"
+
+namespace miops {
+
+constexpr double kLog2E = 1.4426950408889634;
+constexpr double kLn2 = 0.6931471805599453;
+
+template <class Real>
+constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
+template <class Real>
+constexpr Real kNan = std::numeric_limits<Real>::quiet_NaN();
+template <class Real>
+constexpr Real kLowest = std::numeric_limits<Real>::lowest();
+
+// 2^x for x up to 127, within 2 ulp. Results under 2^-126 may be flushed to 0.
+MIOPS_INLINE float Exp2(float x) {
+#if defined(__CUDA_ARCH__)
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+#elif defined(__HIP_DEVICE_COMPILE__)
+  return __builtin_amdgcn_exp2f(x);
+#else
+  constexpr float kRounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
+  x = Max(x, -127.0f);
+  const float rounded = x + kRounder;
+  const float f = x - (rounded - kRounder);
+  // A polynomial fitted to (2^f - 1) / f on [-0.5, 0.5].
+  float series = 1.53533619e-04f;
+  series = series * f + 1.33988744e-03f;
+  series = series * f + 9.61843736e-03f;
+  series = series * f + 5.55033247e-02f;
+  series = series * f + 2.40226479e-01f;
+  series = series * f + 6.93147203e-01f;
+  return (series * f + 1.0f) * BitCast<float>((BitCast<uint32_t>(rounded) + 127) << 23);
+#endif
+}
+MIOPS_INLINE double Exp2(double x) { return ::exp2(x); }
+
+// a / b within 2 ulp, for a divisor of moderate size.
+MIOPS_INLINE float FastDivide(float a, float b) {
+#if defined(__CUDA_ARCH__)
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b));
+  return a * reciprocal;
+#elif defined(__HIP_DEVICE_COMPILE__)
+  return a * __builtin_amdgcn_rcpf(b);
+#else
+  return a / b;
+#endif
+}
+MIOPS_INLINE double FastDivide(double a, double b) { return a / b; }
+
+MIOPS_INLINE float Log1p(float x) { return ::log1pf(x); }
+MIOPS_INLINE double Log1p(double x) { return ::log1p(x); }
+
+MIOPS_INLINE uint64_t MultiplyHigh(uint64_t a, uint64_t b) {
+#if defined(__CUDA_ARCH__)
+  return __umul64hi(a, b);
+#else
+  return static_cast<uint64_t>(static_cast<unsigned __int128>(a) * b >> 64);
+#endif
+}
+
+// Division by a run-time constant as a multiplication, for dividends in [0, 2^63).
+struct Divisor {
+  int64_t value;
+  uint64_t multiplier;
+  int shift;
+
+  static Divisor Of(int64_t value) {
+    int shift = 0;
+    while ((int64_t{1} << shift) < value) ++shift;
+    const auto power = static_cast<unsigned __int128>(1) << (63 + shift);
+    return {value, static_cast<uint64_t>(power / value) + 1, shift};
+  }
+
+  MIOPS_INLINE int64_t Divide(int64_t dividend) const {
+    return MultiplyHigh(multiplier, static_cast<uint64_t>(dividend) << 1) >> shift;
+  }
+};
+
+}  // namespace miops

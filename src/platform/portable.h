@@ -1,0 +1,53 @@
+// What code shared by the CPU and GPU kernels may use.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#if defined(__CUDACC__) || defined(__HIP__)
+#define MIOPS_INLINE __host__ __device__ inline __attribute__((always_inline))
+#define MIOPS_UNROLL _Pragma("unroll")
+#define MIOPS_NO_UNROLL _Pragma("unroll 1")
+#else
+#define MIOPS_INLINE inline
+#define MIOPS_UNROLL _Pragma("GCC unroll 32")
+#define MIOPS_NO_UNROLL
+#endif
+
+#if defined(__HIP__)
+#include <hip/hip_runtime.h>
+#endif
+
+namespace miops {
+
+template <class To, class From>
+MIOPS_INLINE To BitCast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof(To));
+  return to;
+}
+
+template <class T>
+MIOPS_INLINE constexpr T Min(T a, T b) {
+  return b < a ? b : a;
+}
+
+// A NaN in `b` is ignored.
+template <class T>
+MIOPS_INLINE constexpr T Max(T a, T b) {
+  return b > a ? b : a;
+}
+
+template <class T>
+MIOPS_INLINE constexpr T Clamp(T value, T low, T high) {
+  return Min(Max(value, low), high);
+}
+
+MIOPS_INLINE constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+MIOPS_INLINE bool IsAligned(const void* pointer, int64_t bytes) {
+  return reinterpret_cast<uintptr_t>(pointer) % bytes == 0;
+}
+
+}  // namespace miops

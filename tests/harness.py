@@ -1,0 +1,107 @@
+"""Ways to run an op and its oracle."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_miops
+
+ROOT = Path(__file__).parent.parent
+CPU_MODULE = sys.modules["jax_miops._cpu"]
+IS_STAND_IN = hasattr(CPU_MODULE, "configure")
+
+
+def targets_in(text):
+    """The kernels that StableHLO or HLO text calls."""
+    return re.findall(r'(?:custom_call @|custom_call_target=")(miops_\w+)', text)
+
+
+def on_kernels(function, *arguments):
+    """Runs `function(jax_miops, *arguments)`, and checks that kernels did it, repeatably."""
+    compiled = jax.jit(lambda *xs: function(jax_miops, *xs)).lower(*arguments).compile()
+    targets = targets_in(compiled.as_text())
+    assert targets, "no kernel ran"
+    assert not getattr(function, "has_gradient", False) or any(t.endswith("_bwd") for t in targets)
+
+    def run(reverse=False, misalign=False):
+        if IS_STAND_IN:
+            CPU_MODULE.configure(reverse, misalign)
+        return jax.device_get(compiled(*arguments))
+
+    if IS_STAND_IN:
+        misaligned = run(misalign=True)
+    again, results = run(reverse=True), run()
+    jax.tree.map(assert_same_bits, again, results)
+    if IS_STAND_IN:
+        jax.tree.map(lambda a, b: assert_close(a, b, atol=2e-6), misaligned, results)
+    return results
+
+
+def in_float64(function, *arguments):
+    """Runs `function(jax_miops.reference, *arguments)` in float64 on the CPU."""
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        widened = jax.tree.map(widen, arguments)
+        return jax.device_get(jax.jit(lambda *xs: function(jax_miops.reference, *xs))(*widened))
+
+
+def with_gradient(function):
+    """Turns f(ops, x, ...) into f(ops, cotangent, x, ...), which also returns x's gradient."""
+
+    def value_and_gradient(ops, cotangent, x, *rest):
+        value, pull_back = jax.vjp(lambda x: function(ops, x, *rest), x)
+        return value, pull_back(jnp.broadcast_to(cotangent, value.shape).astype(value.dtype))[0]
+
+    value_and_gradient.has_gradient = True
+    return value_and_gradient
+
+
+def widen(x):
+    x = np.asarray(x)
+    return x.astype(np.float64) if jnp.issubdtype(x.dtype, jnp.floating) else x
+
+
+def normal(seed, shape, dtype=np.float32, scale=1):
+    return np.asarray(scale * np.random.default_rng(seed).standard_normal(shape)).astype(dtype)
+
+
+def assert_close(actual, expected, ulps=4, atol=0):
+    """A half type gets one rounding. Results under the smallest normal float32 may be flushed."""
+    actual = np.asarray(actual)
+    assert actual.shape == np.shape(expected)
+    if not jnp.issubdtype(actual.dtype, jnp.floating):
+        return np.testing.assert_array_equal(actual, expected)
+    info = jnp.finfo(actual.dtype)
+    rtol = float(info.eps) * (1 if info.bits == 16 else ulps)
+    atol += max(float(info.smallest_subnormal), 1e-37)
+    np.testing.assert_allclose(widen(actual), widen(expected), rtol=rtol, atol=atol)
+
+
+def assert_same_bits(actual, expected):
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_array_equal(
+        *(np.frombuffer(x.tobytes(), np.uint8) for x in (actual, expected))
+    )
+
+
+def vectors(name):
+    """Published test values, from the folder that MIOPS_VECTORS names."""
+    if not os.environ.get("MIOPS_VECTORS"):
+        pytest.skip("MIOPS_VECTORS is not set")
+    return json.loads(Path(os.environ["MIOPS_VECTORS"], f"{name}.json").read_text())
+
+
+def python(*arguments, env=None, check=True):
+    """Runs a new interpreter."""
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}))
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
