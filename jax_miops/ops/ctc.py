@@ -84,15 +84,19 @@ def stats_results(logits: Any) -> list[Result]:
 
 def _loss_results(logits: Any, labels: Any, *_: Any, saves: bool, **__: Any) -> list[Result]:
     loss = Result(logits.shape[:-2], common.compute_dtype(logits.dtype))
-    occupancy = Result((*logits.shape[:-1], labels.shape[-1]), loss.dtype)
+    occupancy = Result((*loss.shape, _padded(logits.shape[-2]), labels.shape[-1]), loss.dtype)
     return [loss, *stats_results(logits), occupancy] if saves else [loss]
+
+
+def _padded(frames: int) -> int:
+    return (frames + 7) // 8 * 8
 
 
 def _scratch_cells(frames: int, classes: int, labels: int, saves: bool) -> int:
     """The size of ScratchLayout in src/ctc/ctc.h, which checks it."""
-    emissions = frames * jax.core.min_dim(classes, labels + 1)
-    frontiers_and_seams = 4 * (labels + 1) + 1 + labels // 256 * (frames + 1)
-    return emissions + frontiers_and_seams + ((frames * labels + 1) // 2 if saves else 0)
+    emissions_and_seams = _padded(frames) * (jax.core.min_dim(classes, labels + 1) + labels // 256)
+    exponents = _padded(frames) // 2 * labels if saves else 0
+    return emissions_and_seams + 4 * (labels + 1) + 2 + exponents
 
 
 def _loss_kernel(

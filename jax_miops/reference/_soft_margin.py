@@ -16,8 +16,17 @@ def soft_margin_loss(x: ArrayLike, y: ArrayLike, *, reduction: str = "mean") -> 
 
 def loss(x: jax.Array, y: jax.Array, reduction: str, batch_rank: int) -> jax.Array:
     real = compute_dtype(x.dtype)
-    losses = -jax.nn.log_sigmoid(x.astype(real) * y.astype(real))
+    losses = _softplus(-x.astype(real) * y.astype(real))
     if reduction == "none":
         return losses.astype(x.dtype)
     axes = tuple(range(batch_rank, x.ndim))
     return losses.sum(axes) if reduction == "sum" else losses.mean(axes)
+
+
+@jax.custom_jvp
+def _softplus(z: jax.Array) -> jax.Array:
+    return jax.nn.softplus(z)
+
+
+# Some JAX versions take exp(z - softplus(z)), which loses |z| ulp and is NaN at infinity.
+_softplus.defjvps(lambda tangent, _, z: tangent * jax.nn.sigmoid(z))

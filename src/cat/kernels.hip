@@ -31,22 +31,30 @@ struct alignas(16) Unit16 {
   uint32_t words[4];
 };
 
+// Where a piece is in its part. `first` is the aligned address at or before its first unit.
+struct alignas(16) Source {
+  void* first;
+  int first_pack;                        // Its place in the block's list of packs.
+  short lead;                            // Units from `first` to the piece.
+  bool can_read_before, can_read_after;  // Whether the rest of an end pack is in the part.
+};
+
+// Where a piece is in the tile.
 struct alignas(16) Piece {
-  void* packs;  // The aligned address at or before its first unit.
-  short lead;   // Units from there to the first.
   short size;
-  short position;   // Of the first unit in the tile.
+  short position;   // Of the first unit.
   short first_run;  // Units before the first row ends.
   short width;
-  short gap;  // From the end of one row to the start of the next, in the tile.
-  bool can_read_before, can_read_after;  // Whether the rest of an end pack is in the part.
+  short gap;            // From the end of one row to the start of the next.
+  uint16_t row_starts;  // A bit for each multiple of the width.
   float inverse_width;
 };
 
 struct Shared {
   Unit16 tile[kTilePacks];
+  Source sources[kMaxParts];
   Piece pieces[kMaxParts];
-  short first_packs[kMaxParts + 1];  // Each piece's place in the block's list of packs.
+  int first_packs[kMaxParts];
 };
 
 template <class Unit>
@@ -57,13 +65,9 @@ class Tile {
  public:
   static constexpr int kUnits = kTilePacks * kSize;
 
-  // Tiles start where the joined address is aligned, so the first has `lead` unused units.
-  static MIOPS_INLINE int Lead(const void* pointer) {
-    return reinterpret_cast<uintptr_t>(pointer) % 16 / sizeof(Unit);
-  }
-
   MIOPS_DEVICE Tile(const Arguments& a, Shared& shared) : a_(a), shared_(shared) {
-    origin_ = int64_t{blockIdx.x} * kUnits - Lead(a.joined);
+    // Tiles start where the joined address is aligned, so the first may begin with unused units.
+    origin_ = int64_t{blockIdx.x} * kUnits - Lead<kSize>(Joined());
     first_ = Max<int64_t>(origin_, 0);
     size_ = static_cast<int>(Min(origin_ + kUnits, a.rows * a.width.value) - first_);
     row_ = a.width.Divide(first_);
@@ -72,7 +76,8 @@ class Tile {
     pieces_ = a.count;
     if (column_ + size_ <= a.width.value) {
       first_part_ = PartAt(column_);
-      pieces_ = PartAt(column_ + size_ - 1) - first_part_ + 1;
+      const bool has_one_piece = column_ + size_ <= a.columns[first_part_ + 1];
+      pieces_ = has_one_piece ? 1 : PartAt(column_ + size_ - 1) - first_part_ + 1;
     }
   }
 
@@ -80,12 +85,11 @@ class Tile {
   template <Direction kDirection>
   MIOPS_DEVICE bool CopyDirectly() const {
     if (pieces_ != 1 || size_ != kUnits || column_ + size_ > a_.width.value) return false;
-    Unit* joined = static_cast<Unit*>(a_.joined) + row_ * a_.pitch + column_;
+    Unit* joined = Joined() + row_ * a_.pitch + column_;
     Unit* part =
         PartData(first_part_) + row_ * PartWidth(first_part_) + (column_ - a_.columns[first_part_]);
     if (!IsAligned(joined, 16) || !IsAligned(part, 16)) return false;
-    kDirection == Direction::kJoin ? CopyPacks(joined, part, 0, kUnits)
-                                   : CopyPacks(part, joined, 0, kUnits);
+    CopyPacks<kDirection>(joined, [=](int unit) { return part + unit; });
     return true;
   }
 
@@ -106,154 +110,185 @@ class Tile {
     const auto shorten = [](int64_t units) {
       return static_cast<short>(Min<int64_t>(units, kUnits));
     };
-    const int lead = Lead(PartData(part) + begin);
-    shared_.pieces[threadIdx.x] = {PartData(part) + begin - lead,
-                                   static_cast<short>(lead),
-                                   shorten(end - begin),
+    uint32_t row_starts = 0;
+    MIOPS_NO_UNROLL
+    for (int unit = 0; unit < kSize; unit += shorten(width)) row_starts |= 1u << unit;
+    shared_.pieces[threadIdx.x] = {shorten(end - begin),
                                    shorten(position),
                                    shorten(left + width - column),
                                    shorten(width),
                                    shorten(a_.width.value - width),
-                                   begin >= lead,
-                                   end + kSize <= a_.rows * width,
+                                   static_cast<uint16_t>(row_starts),
                                    FastDivide(1.0f, shorten(width))};
     // The units of the pieces before this one have a closed form, so no scan is needed.
     const int64_t before = (last_row - row_) * left + Min(last_column, left) - Min(column_, left);
-    shared_.first_packs[threadIdx.x] = PacksBound(static_cast<int>(before), threadIdx.x);
+    const int first_pack = PacksBound(static_cast<int>(before), threadIdx.x);
+    const int lead = Lead<kSize>(PartData(part) + begin);
+    shared_.first_packs[threadIdx.x] = first_pack;
+    shared_.sources[threadIdx.x] = {PartData(part) + begin - lead, first_pack,
+                                    static_cast<short>(lead), begin >= lead,
+                                    end + kSize <= a_.rows * width};
   }
 
   MIOPS_DEVICE void LoadPieces() const {
-    for (int base = threadIdx.x; base < PacksBound(size_, pieces_);
-         base += kBlockThreads * kPacksPerThread) {
-      Item items[kPacksPerThread];
+    ForEachRound([&](const Item(&items)[kPacksPerThread]) {
       UnitPack packs[kPacksPerThread];
       MIOPS_UNROLL
       for (int i = 0; i < kPacksPerThread; ++i) {
-        items[i] = FindItem(base + i * kBlockThreads);
-        const Piece& piece = shared_.pieces[items[i].piece];
-        const int unit = items[i].unit;
-        if (!Overlaps(piece, unit)) continue;
-        const Unit* from = static_cast<const Unit*>(piece.packs) + piece.lead + unit;
-        if ((unit >= 0 || piece.can_read_before) &&
-            (unit + kSize <= piece.size || piece.can_read_after)) {
-          packs[i] = LoadAligned<kSize>(from);
-        } else {
-          MIOPS_UNROLL
-          for (int k = 0; k < kSize; ++k) packs[i].at[k] = Has(piece, unit + k) ? from[k] : Unit{};
+        const Item& item = items[i];
+        packs[i] = {};
+        if (item.Exists()) {
+          packs[i] = Load<kSize>(item.data, item.source.can_read_before ? 0 : -item.unit,
+                                 item.source.can_read_after ? kSize : item.left);
         }
       }
       MIOPS_UNROLL
       for (int i = 0; i < kPacksPerThread; ++i) {
-        ForEachUnit(shared_.pieces[items[i].piece], items[i].unit,
-                    [&](int k, Unit& staged) { staged = packs[i].at[k]; });
+        if (!items[i].Exists()) continue;
+        Walk walk(*this, items[i]);
+        MIOPS_UNROLL
+        for (int k = 0; k < kSize; ++k) {
+          Unit* staged = walk.Next(k);
+          if (walk.Has(k)) *staged = packs[i][k];
+        }
       }
-    }
+    });
   }
 
   MIOPS_DEVICE void StorePieces() const {
-    for (int index = threadIdx.x; index < PacksBound(size_, pieces_); index += kBlockThreads) {
-      const Item item = FindItem(index);
-      const Piece piece = shared_.pieces[item.piece];
-      Unit* to = static_cast<Unit*>(piece.packs) + piece.lead + item.unit;
-      if (item.unit >= 0 && item.unit + kSize <= piece.size) {
-        UnitPack pack;
-        ForEachUnit(piece, item.unit, [&](int k, Unit& staged) { pack.at[k] = staged; });
-        StoreAligned(to, pack);
-      } else {
-        ForEachUnit(piece, item.unit, [&](int k, Unit& staged) { to[k] = staged; });
+    ForEachRound([&](const Item(&items)[kPacksPerThread]) {
+      MIOPS_UNROLL
+      for (const Item& item : items) {
+        if (!item.Exists()) continue;
+        Walk walk(*this, item);
+        Store(item.data, -item.unit, item.left, UnitPack::Of([&](int k) {
+                const Unit* staged = walk.Next(k);
+                return walk.Has(k) ? *staged : Unit{};
+              }));
       }
-    }
+    });
   }
 
   template <Direction kDirection>
   MIOPS_DEVICE void CopyJoined() const {
-    Unit* joined = static_cast<Unit*>(a_.joined);
-    const int lead = static_cast<int>(first_ - origin_);
-    if (a_.pitch == a_.width.value || a_.rows == 1) {
-      return kDirection == Direction::kJoin
-                 ? CopyPacks(joined + origin_, Staged(), lead, lead + size_)
-                 : CopyPacks(Staged(), joined + origin_, lead, lead + size_);
+    if (size_ == kUnits && (a_.pitch == a_.width.value || a_.rows == 1)) {
+      return CopyPacks<kDirection>(Joined() + origin_, [&](int unit) { return Staged(unit); });
     }
-    // Other launches' parts lie between the rows.
+    // The tile is cut short, or other launches' parts lie between its rows.
     for (int i = threadIdx.x; i < size_; i += kBlockThreads) {
       const int64_t row = a_.width.Divide(first_ + i);
-      Unit& unit = joined[first_ + i + row * (a_.pitch - a_.width.value)];
-      kDirection == Direction::kJoin ? unit = Staged()[lead + i] : Staged()[lead + i] = unit;
+      Unit& joined = Joined()[first_ + i + row * (a_.pitch - a_.width.value)];
+      Unit& staged = *Staged(static_cast<int>(first_ - origin_) + i);
+      kDirection == Direction::kJoin ? joined = staged : staged = joined;
     }
   }
 
  private:
-  // One aligned pack of a piece. `unit` counts from the piece's first, so it may be negative.
+  // One aligned pack of a piece.
   struct Item {
-    int piece, unit;
+    int piece;
+    Source source;
+    Unit* data;
+    int unit;  // Counts from the piece's first, so it may be negative.
+    int left;  // Units from the pack's start to the piece's end.
+
+    MIOPS_DEVICE bool Exists() const { return Max(-unit, 0) < left; }
   };
 
-  MIOPS_DEVICE Unit* Staged() const { return reinterpret_cast<Unit*>(shared_.tile); }
+  // Follows the units of a pack through the tile.
+  class Walk {
+   public:
+    MIOPS_DEVICE Walk(const Tile& tile, const Item& item) : tile_(tile) {
+      const Piece piece = tile.shared_.pieces[item.piece];
+      // The quotient is exact: the half keeps it further from an integer than its rounding error.
+      const float rows = (item.unit - piece.first_run + 0.5f) * piece.inverse_width;
+      const int rows_before = rows < 0 ? 0 : 1 + static_cast<int>(rows);
+      const int row_end = piece.first_run + rows_before * piece.width - item.unit;
+      row_starts_ = uint32_t{piece.row_starts} << Min(row_end, kSize);
+      in_piece_ = ((1u << Min(item.left, kSize)) - 1) & ~0u << Max(-item.unit, 0);
+      position_ = (piece.position + item.unit + rows_before * piece.gap) * sizeof(Unit);
+      gap_ = piece.gap * sizeof(Unit);
+    }
+
+    MIOPS_DEVICE bool Has(int k) const { return kSize == 1 || in_piece_ >> k & 1; }
+    MIOPS_DEVICE Unit* Next(int k) {
+      if (k > 0 && row_starts_ >> k & 1) position_ += gap_;
+      return tile_.StagedByte(position_ + k * static_cast<int>(sizeof(Unit)));
+    }
+
+   private:
+    const Tile& tile_;
+    uint32_t row_starts_, in_piece_;
+    int position_, gap_;  // In bytes.
+  };
+
+  // Packs are permuted within each 128 bytes. Otherwise the rows of a narrow part would often all
+  // fall in one bank of shared memory.
+  MIOPS_DEVICE Unit* StagedByte(int byte) const {
+    return reinterpret_cast<Unit*>(reinterpret_cast<char*>(shared_.tile) +
+                                   (byte ^ (byte >> 3 & 0x70)));
+  }
+  MIOPS_DEVICE Unit* Staged(int unit) const { return StagedByte(unit * sizeof(Unit)); }
+  MIOPS_DEVICE Unit* Joined() const { return static_cast<Unit*>(a_.joined); }
   MIOPS_DEVICE Unit* PartData(int part) const { return static_cast<Unit*>(a_.parts[part]); }
   MIOPS_DEVICE int64_t PartWidth(int part) const { return a_.columns[part + 1] - a_.columns[part]; }
 
-  // The last of `count` ascending values that is at most `value`.
-  template <class T>
-  static MIOPS_DEVICE int LastAtMost(const T* values, int count, T value) {
-    int low = 0;
+  MIOPS_DEVICE int PartAt(int64_t column) const {
+    int part = 0;
     MIOPS_NO_UNROLL
-    for (; count > 1; count -= count / 2) {
-      if (values[low + count / 2] <= value) low += count / 2;
+    for (int count = a_.count; count > 1; count -= count / 2) {
+      if (a_.columns[part + count / 2] <= column) part += count / 2;
     }
-    return low;
+    return part;
   }
-
-  MIOPS_DEVICE int PartAt(int64_t column) const { return LastAtMost(a_.columns, a_.count, column); }
 
   // Room for the packs of `pieces` pieces that have `units` units in all.
   static MIOPS_DEVICE int PacksBound(int units, int pieces) {
     return kSize == 1 ? units : units / kSize + 2 * pieces;
   }
 
-  MIOPS_DEVICE Item FindItem(int index) const {
-    const int piece = LastAtMost(shared_.first_packs, pieces_, static_cast<short>(index));
-    return {piece, (index - shared_.first_packs[piece]) * kSize - shared_.pieces[piece].lead};
-  }
-
-  static MIOPS_DEVICE bool Has(const Piece& piece, int unit) {
-    return static_cast<unsigned>(unit) < static_cast<unsigned>(piece.size);
-  }
-  static MIOPS_DEVICE bool Overlaps(const Piece& piece, int unit) {
-    return Max(unit, 0) < piece.size;
-  }
-
-  // Calls visit(k, the staged unit) for each unit `unit` + k of a pack that is in the piece.
+  // Calls `visit` on this thread's packs, a few at a time. Their searches overlap.
   template <class Visit>
-  MIOPS_DEVICE void ForEachUnit(const Piece piece, int unit, Visit visit) const {
-    if (!Overlaps(piece, unit)) return;
-    // The quotient is exact: the half keeps it further from an integer than its rounding error.
-    const int rows_before =
-        unit < piece.first_run
-            ? 0
-            : 1 + static_cast<int>((unit - piece.first_run + 0.5f) * piece.inverse_width);
-    int row_end = piece.first_run + rows_before * piece.width - unit;
-    Unit* staged = Staged() + piece.position + unit + rows_before * piece.gap;
-    MIOPS_UNROLL
-    for (int k = 0; k < kSize; ++k) {
-      if (k == row_end) staged += piece.gap, row_end += piece.width;
-      if (Has(piece, unit + k)) visit(k, staged[k]);
+  MIOPS_DEVICE void ForEachRound(Visit visit) const {
+    MIOPS_NO_UNROLL
+    for (int first = threadIdx.x; first < PacksBound(size_, pieces_);
+         first += kBlockThreads * kPacksPerThread) {
+      Item items[kPacksPerThread] = {};
+      MIOPS_NO_UNROLL
+      for (unsigned count = pieces_; count > 1; count -= count / 2) {
+        MIOPS_UNROLL
+        for (int i = 0; i < kPacksPerThread; ++i) {
+          const int middle = items[i].piece + count / 2;
+          if (shared_.first_packs[middle] <= first + i * kBlockThreads) items[i].piece = middle;
+        }
+      }
+      MIOPS_UNROLL
+      for (int i = 0; i < kPacksPerThread; ++i) {
+        Item& item = items[i];
+        item.source = shared_.sources[item.piece];
+        const int offset = (first + i * kBlockThreads - item.source.first_pack) * kSize;
+        item.data = InGlobalMemory(static_cast<Unit*>(item.source.first)) + offset;
+        item.unit = offset - item.source.lead;
+        item.left = shared_.pieces[item.piece].size - item.unit;
+      }
+      visit(items);
     }
   }
 
-  // Copies units [begin, end) of a tile between aligned addresses.
-  static MIOPS_DEVICE void CopyPacks(Unit* to, const Unit* from, int begin, int end) {
-    if (end - begin < kUnits) {
-      for (int i = begin + threadIdx.x; i < end; i += kBlockThreads) to[i] = from[i];
-      return;
-    }
+  // Copies a whole tile to or from the joined matrix. other(unit) is the address on the other side.
+  template <Direction kDirection, class Other>
+  static MIOPS_DEVICE void CopyPacks(Unit* joined, Other other) {
+    constexpr bool kJoins = kDirection == Direction::kJoin;
     UnitPack packs[kPacksPerThread];
     MIOPS_UNROLL
     for (int i = 0; i < kPacksPerThread; ++i) {
-      if (PackOffset<Unit>(i) < kUnits) packs[i] = LoadAligned<kSize>(from + PackOffset<Unit>(i));
+      const int unit = Min(PackOffset<Unit>(i), kUnits - kSize);
+      packs[i] = LoadAligned<kSize>(kJoins ? other(unit) : joined + unit);
     }
     MIOPS_UNROLL
     for (int i = 0; i < kPacksPerThread; ++i) {
-      if (PackOffset<Unit>(i) < kUnits) StoreAligned(to + PackOffset<Unit>(i), packs[i]);
+      const int unit = PackOffset<Unit>(i);
+      if (unit < kUnits) StoreAligned(kJoins ? joined + unit : other(unit), packs[i]);
     }
   }
 
@@ -296,7 +331,8 @@ void CopyParts(Device device, const Problem& p, const Part* parts, int count) {
   a.width = Divisor::Of(a.columns[count]);
   a.count = count;
   const int64_t tiles =
-      CeilDiv(Tile<Unit>::Lead(a.joined) + a.rows * a.width.value, Tile<Unit>::kUnits);
+      CeilDiv(Lead<kPackSize<Unit>>(static_cast<Unit*>(a.joined)) + a.rows * a.width.value,
+              Tile<Unit>::kUnits);
   p.direction == Direction::kJoin
       ? Launch<CopyKernel<Unit, Direction::kJoin>>(device, tiles, kBlockThreads, a)
       : Launch<CopyKernel<Unit, Direction::kSplit>>(device, tiles, kBlockThreads, a);

@@ -44,8 +44,9 @@ Problem ParseProblem(const Call& call, const Array& frame_stats, const Array& ro
   const Batch batch = ParseBatch(call);
   const DType real = RealDType(batch.dtype);
   const int64_t frames = batch.rows * batch.frames;
+  const int64_t cells = batch.rows * PaddedFrames(batch.frames) * batch.label_width;
   Require(frame_stats.Holds(real, 3 * frames) && row_stats.Holds(DType::kInt32, 2 * batch.rows) &&
-              (!occupancy || occupancy->Holds(real, frames * batch.label_width)),
+              (!occupancy || occupancy->Holds(real, cells)),
           "the saved arrays do not match the logits");
   return {batch, frame_stats.data, static_cast<RowStats*>(row_stats.data),
           occupancy && occupancy->size() > 0 ? occupancy->data : nullptr};

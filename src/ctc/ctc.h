@@ -24,6 +24,14 @@ constexpr int kMaxFrames = 1 << 20;
 // it.
 constexpr int kTilePairs = 256;
 
+// The GPU's lattice runs on whole chunks of frames. It pads a row with frames that are certain to
+// be blank, which change nothing.
+constexpr int kFrameMultiple = 8;
+
+MIOPS_INLINE int PaddedFrames(int frames) {
+  return (frames + kFrameMultiple - 1) / kFrameMultiple * kFrameMultiple;
+}
+
 // What every CTC op is given.
 struct Batch {
   DType dtype;
@@ -76,16 +84,15 @@ void ComputeGradient(Device device, const GradientProblem& problem);
 
 // Where each part of a row's scratch starts, in cells.
 struct ScratchLayout {
-  int64_t emissions, frontiers, probability, seams, exponents, size;
+  int64_t emissions, frontiers, probability, discard, seams, exponents, size;
 
   static MIOPS_INLINE ScratchLayout Of(const Problem& p) {
-    const int64_t frames = p.frames;
+    const int64_t frames = PaddedFrames(p.frames);
     const int64_t frontiers = frames * Min(p.classes, p.label_width + 1);
     const int64_t probability = frontiers + 4 * (p.label_width + 1);
-    const int64_t seams = probability + 1;
-    const int64_t exponents = seams + p.label_width / kTilePairs * (frames + 1);
-    return {0,     frontiers, probability,
-            seams, exponents, exponents + (p.occupancy ? (frames * p.label_width + 1) / 2 : 0)};
+    const int64_t exponents = probability + 2 + p.label_width / kTilePairs * frames;
+    const int64_t size = exponents + (p.occupancy ? frames / 2 * p.label_width : 0);
+    return {0, frontiers, probability, probability + 1, probability + 2, exponents, size};
   }
 };
 

@@ -1,7 +1,6 @@
 // Stage 1 on the GPU. A team of 4 to 256 threads reads a frame once, with a running maximum, and
 // writes its emissions at the frame's slot. So the lattice never sees a padded frame, or the dtype.
 #include "ctc/gpu.h"
-#include "elementwise/tile.h"
 
 namespace miops::ctc {
 namespace {
@@ -11,8 +10,8 @@ constexpr int kColumnsPerThread = 4;
 
 struct Arguments {
   LossProblem problem;
-  int team_width;
-  int blocks_per_row;
+  int team_bits;
+  uint32_t blocks_per_row;
 };
 
 template <class Real>
@@ -52,28 +51,26 @@ struct Shared {
 };
 
 // One thread's part of the softmax statistics.
-template <class T, int kSize, class Real>
+template <class T, class Real>
 MIOPS_DEVICE void ScanClasses(const T* logits, int classes, int member, int width, Real& top,
                               ExpSum<Real>& sum) {
-  constexpr int kPacks = kLogitsPerThread / kSize;
-  for (int first = member * kSize; first < classes; first += width * kLogitsPerThread) {
-    Pack<T, kSize> packs[kPacks];
+  for (int first = member * kLogitsPack - Lead<kLogitsPack>(logits); first < classes;
+       first += width * kLogitsPerThread) {
+    Pack<T, kLogitsPack> packs[kLogitsPacks];
     MIOPS_UNROLL
-    for (int i = 0; i < kPacks; ++i) {
-      const int at = first + i * width * kSize;
-      MIOPS_UNROLL
-      for (T& logit : packs[i].at) logit = Narrow<T>(-kInfinity<Real>);
-      if (at < classes) packs[i] = LoadAligned<kSize>(logits + at);
+    for (int i = 0; i < kLogitsPacks; ++i) {
+      const int at = first + i * width * kLogitsPack;
+      packs[i] = Load<kLogitsPack>(logits + at, -at, classes - at, Narrow<T>(-kInfinity<Real>));
     }
     const Real old_top = top;
     MIOPS_UNROLL
     for (int i = 0; i < kLogitsPerThread; ++i)
-      top = ::fmax(top, Widen(packs[i / kSize].at[i % kSize]));
+      top = ::fmax(top, Widen(packs[i / kLogitsPack][i % kLogitsPack]));
     sum.Rebase(old_top, top);
     Real rest = 0;
     MIOPS_UNROLL
     for (int i = 0; i < kLogitsPerThread; ++i) {
-      const Real below = Widen(packs[i / kSize].at[i % kSize]) - top;
+      const Real below = Widen(packs[i / kLogitsPack][i % kLogitsPack]) - top;
       const Real term = Exp2(below * static_cast<Real>(kLog2E));
       below == 0 ? sum.ties += 1 : rest += term;
     }
@@ -81,32 +78,40 @@ MIOPS_DEVICE void ScanClasses(const T* logits, int classes, int member, int widt
   }
 }
 
-template <class T, int kSize>
+template <class T>
 __global__ __launch_bounds__(kBlockThreads) void EmissionKernel(MIOPS_ARGUMENTS Arguments a) {
   using Real = RealOf<T>;
   MIOPS_SHARED(Shared<Real>, shared);
   const LossProblem& p = a.problem;
-  const int width = a.team_width;
+  const int width = 1 << a.team_bits;
   const int member = threadIdx.x & (width - 1);
   const int64_t row_index = blockIdx.x / a.blocks_per_row;
-  const int frame = (blockIdx.x % a.blocks_per_row * kBlockThreads + threadIdx.x) / width;
+  const int frame = (blockIdx.x % a.blocks_per_row * kBlockThreads + threadIdx.x) >> a.team_bits;
   const Row<Real> row(p, row_index);
   const T* logits = static_cast<const T*>(p.logits) + (row_index * p.frames + frame) * p.classes;
 
-  int slot = -1;
+  const int real_frames =
+      p.frame_mask ? p.row_stats[row_index].real_frames : InputLength(p, row_index);
+  int slot = frame < real_frames ? frame : -1;
   if (p.frame_mask) {
-    if (frame < p.frames) slot = static_cast<int>(row.stats[frame].slot);
-  } else {
-    const int length = InputLength(p, row_index);
-    if (frame < length) slot = frame;
-    if (frame == 0 && member == 0) p.row_stats[row_index].real_frames = length;
+    slot = frame < p.frames ? static_cast<int>(row.stats[frame].slot) : -1;
+  } else if (frame == 0 && member == 0) {
+    p.row_stats[row_index].real_frames = real_frames;
+  }
+  if (row.emissions && real_frames <= frame && frame < PaddedFrames(real_frames)) {
+    MIOPS_NO_UNROLL
+    for (int column = member; column < row.columns; column += width) {
+      row.emissions[int64_t{frame} * row.columns + column] = Select(
+          column == row.ColumnAt(row.labels.count), Scaled<Real>::One(), Scaled<Real>::Zero());
+    }
   }
 
   Real own_top = kLowest<Real>;
   ExpSum<Real> sum{0, 0};
   if (slot >= 0 && p.apply_softmax) {
-    ScanClasses<T, kSize>(logits, p.classes, member, width, own_top, sum);
+    ScanClasses(logits, p.classes, member, width, own_top, sum);
   } else if (slot >= 0) {
+    MIOPS_NO_UNROLL
     for (int position = member; position <= row.labels.count; position += width) {
       const Real score = Widen(logits[row.labels.ClassAt(position)]);
       own_top = Max(own_top, score);
@@ -140,29 +145,30 @@ __global__ __launch_bounds__(kBlockThreads) void EmissionKernel(MIOPS_ARGUMENTS 
   }
 }
 
-}  // namespace
-
-void ComputeEmissions(Device device, const LossProblem& p) {
-  // Up to this many classes a thread, a narrow team wastes fewer lanes than a wide one saves.
+template <class T>
+void LaunchEmissions(Device device, const LossProblem& p) {
+  // A narrow team that takes several rounds leaves fewer lanes idle in the last one.
   constexpr int kMostRounds = 8;
   constexpr int64_t kEnoughThreads = 1 << 17;  // To fill a large GPU.
   const int64_t frames = Max<int64_t>(1, p.rows * p.frames);
-  const int64_t useful = Max(CeilDiv(p.classes, kLogitsPerThread),
+  const int64_t useful = Max(CeilDiv(PackedClasses(p, p.logits, sizeof(T)), kLogitsPerThread),
                              CeilDiv(Min(p.classes, p.label_width + 1), kColumnsPerThread));
   const int64_t wanted =
       Max(Max<int64_t>(kWidestWave, CeilDiv(useful, kMostRounds)), kEnoughThreads / frames);
-  const int width = TeamWidth(Min(useful, wanted));
-  const Arguments a{p, width,
-                    static_cast<int>(Max<int64_t>(1, CeilDiv(p.frames, kBlockThreads / width)))};
-  DispatchLogits(p, nullptr, [&](auto logit, auto pack_size) {
-    using T = decltype(logit);
-    if (p.frame_mask) {
-      Launch<NumberFramesKernel<RealOf<T>>>(device, p.rows,
-                                            WholeWaves(Clamp(p.frames, 1, kSlotThreads)), p);
-    }
-    Launch<EmissionKernel<T, decltype(pack_size)::value>>(device, p.rows * a.blocks_per_row,
-                                                          kBlockThreads, a);
-  });
+  const int bits = TeamBits(Min(useful, wanted));
+  const int64_t blocks_per_row = CeilDiv(Max(1, PaddedFrames(p.frames)), kBlockThreads >> bits);
+  if (p.frame_mask) {
+    Launch<NumberFramesKernel<RealOf<T>>>(device, p.rows,
+                                          WholeWaves(Clamp(p.frames, 1, kSlotThreads)), p);
+  }
+  Launch<EmissionKernel<T>>(device, p.rows * blocks_per_row, kBlockThreads,
+                            Arguments{p, bits, static_cast<uint32_t>(blocks_per_row)});
+}
+
+}  // namespace
+
+void ComputeEmissions(Device device, const LossProblem& p) {
+  DispatchFloat(p.dtype, [&](auto logit) { LaunchEmissions<decltype(logit)>(device, p); });
 }
 
 }  // namespace miops::ctc

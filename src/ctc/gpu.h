@@ -2,32 +2,31 @@
 #pragma once
 
 #include "ctc/row.h"
+#include "platform/pack.h"
 #include "platform/wave.h"
 
 namespace miops::ctc {
 
-// A team of threads takes a frame, and each thread loads this many logits at once.
-constexpr int kLogitsPerThread = 16;
-// Logits are loaded in packs of this many where every frame is aligned for it, and else one by one.
+// A team of threads takes a frame, and each thread loads this many logits at once. Packs follow the
+// alignment of memory, so a frame's first and last may be partial.
 constexpr int kLogitsPack = 4;
+constexpr int kLogitsPacks = 4;
+constexpr int kLogitsPerThread = kLogitsPack * kLogitsPacks;
 
-// The narrowest team, a power of two up to a block, that has `threads` threads.
-inline int TeamWidth(int64_t threads) {
-  int width = 4;  // Fewer would waste memory sectors.
-  while (width < Min<int64_t>(threads, kBlockThreads)) width *= 2;
-  return width;
+// The most logits that the packs of one frame cover.
+inline int PackedClasses(const Batch& batch, const void* base, int element_bytes) {
+  const bool aligned =
+      batch.classes % kLogitsPack == 0 && IsAligned(base, kLogitsPack * element_bytes);
+  return batch.classes + (aligned ? 0 : kLogitsPack - 1);
 }
 
-// Calls `body` with a value of the logits' type, and the pack size as a std::integral_constant.
-template <class Body>
-void DispatchLogits(const Batch& batch, const void* other, Body body) {
-  DispatchFloat(batch.dtype, [&](auto logit) {
-    constexpr int kAlignment = alignof(Pack<decltype(logit), kLogitsPack>);
-    const bool packs = batch.classes % kLogitsPack == 0 && IsAligned(batch.logits, kAlignment) &&
-                       IsAligned(other, kAlignment);
-    packs ? body(logit, std::integral_constant<int, kLogitsPack>{})
-          : body(logit, std::integral_constant<int, 1>{});
-  });
+// A team has 2^bits threads, up to a block. Fewer than 4 would waste memory sectors.
+constexpr int kLeastTeamBits = 2;
+
+inline int TeamBits(int64_t threads) {
+  int bits = kLeastTeamBits;
+  while (1 << bits < Min<int64_t>(threads, kBlockThreads)) ++bits;
+  return bits;
 }
 
 }  // namespace miops::ctc

@@ -2,7 +2,6 @@
 // memory. Occupancy is added to the bins in fixed point, where the order of the atomics cannot
 // change the sum, so results repeat bit for bit at any vocabulary size.
 #include "ctc/gpu.h"
-#include "elementwise/tile.h"
 
 namespace miops::ctc {
 namespace {
@@ -11,9 +10,9 @@ constexpr int kLabelsPerThread = 8;
 
 struct Arguments {
   GradientProblem problem;
-  int team_width;
-  int stretches;  // For each frame.
-  uint32_t blocks_per_row;
+  int team_bits;
+  Divisor stretches;  // For each frame.
+  Divisor blocks_per_row;
 };
 
 template <class Real>
@@ -28,10 +27,11 @@ struct FixedPoint {
   }
 };
 
-// Adds one thread's part of the frame's occupancy to the bins of `size` classes from `first_class`.
+// Adds one thread's part of the frame's occupancy to the bins of the stretch from `first_class`.
 template <class T, class Bin>
 MIOPS_DEVICE void FillBins(const FrameGradient<T>& frame, int member, int width, int first_class,
-                           unsigned size, Bin* bins) {
+                           Bin* bins) {
+  const unsigned size = width * kLogitsPerThread;
   using Fixed = FixedPoint<RealOf<T>>;
   const unsigned blank_bin = frame.labels.blank - first_class;
   const bool has_blank = blank_bin < size && frame.CanEmitBlank();
@@ -57,66 +57,77 @@ MIOPS_DEVICE void FillBins(const FrameGradient<T>& frame, int member, int width,
   if (has_blank && blank != 0) atomicAdd(&bins[blank_bin], blank);
 }
 
-template <class T, int kSize>
-__global__ __launch_bounds__(kBlockThreads) void GradientKernel(MIOPS_ARGUMENTS Arguments a) {
+template <class T>
+__global__ __launch_bounds__(kBlockThreads, 4) void GradientKernel(MIOPS_ARGUMENTS Arguments a) {
   using Real = RealOf<T>;
   using Bin = typename FixedPoint<Real>::Bin;
   using Shared = Pack<Bin, kBlockThreads * kLogitsPerThread>;
-  constexpr int kPacks = kLogitsPerThread / kSize;
   MIOPS_SHARED(Shared, shared);
   const GradientProblem& p = a.problem;
-  const int width = a.team_width;
+  const int width = 1 << a.team_bits;
   const int member = threadIdx.x & (width - 1);
-  const uint32_t team = (blockIdx.x % a.blocks_per_row * kBlockThreads + threadIdx.x) / width;
-  const int frame_index = team / a.stretches;
-  const int first_class = team % a.stretches * width * kLogitsPerThread;
-  const int size =
-      frame_index < p.frames ? Min(width * kLogitsPerThread, p.classes - first_class) : 0;
-  const FrameGradient<T> frame(p, blockIdx.x / a.blocks_per_row, Min(frame_index, p.frames - 1));
+  const int64_t row = a.blocks_per_row.Divide(blockIdx.x);
+  const int64_t team =
+      ((blockIdx.x - row * a.blocks_per_row.value) * kBlockThreads + threadIdx.x) >> a.team_bits;
+  const int frame_index = static_cast<int>(a.stretches.Divide(team));
+  const FrameGradient<T> frame(p, row, Min(frame_index, p.frames - 1));
+  const int classes = frame_index < p.frames ? p.classes : -kLogitsPack;
+  const int stretch = static_cast<int>(team - frame_index * a.stretches.value);
+  const int first_class = stretch * width * kLogitsPerThread - Lead<kLogitsPack>(frame.gradient);
   const bool has_softmax = frame.is_live && p.apply_softmax;
-  Bin* bins = shared.at + (threadIdx.x - member) * kLogitsPerThread;
+  Bin* bins = shared.words + (threadIdx.x - member) * kLogitsPerThread;
 
-  Pack<T, kSize> logits[kPacks] = {};
+  Pack<T, kLogitsPack> logits[kLogitsPacks] = {};
   MIOPS_UNROLL
-  for (int i = 0; i < kPacks; ++i) {
-    const int at = (i * width + member) * kSize;
-    if (at < size) StoreAligned(bins + at, Pack<Bin, kSize>{});
-    if (at < size && has_softmax) logits[i] = LoadAligned<kSize>(frame.logits + first_class + at);
+  for (int i = 0; i < kLogitsPacks; ++i) {
+    const int at = first_class + (i * width + member) * kLogitsPack;
+    if (at >= classes) break;
+    StoreAligned(bins + (at - first_class), Pack<Bin, kLogitsPack>{});
+    if (has_softmax) logits[i] = Load<kLogitsPack>(frame.logits + at, -at, classes - at);
   }
   __syncthreads();
-  if (frame.is_live && size > 0) FillBins(frame, member, width, first_class, size, bins);
+  if (frame.is_live && first_class < classes) FillBins(frame, member, width, first_class, bins);
   __syncthreads();
 
   const Real scale = frame.is_live ? frame.cotangent : frame.Filler();
   MIOPS_UNROLL
-  for (int i = 0; i < kPacks; ++i) {
-    const int at = (i * width + member) * kSize;
-    if (at >= size) break;
-    const auto occupancy = LoadAligned<kSize>(bins + at);
-    Real values[kSize];
+  for (int i = 0; i < kLogitsPacks; ++i) {
+    const int at = first_class + (i * width + member) * kLogitsPack;
+    if (at >= classes) break;
+    const auto occupancy = LoadAligned<kLogitsPack>(bins + (at - first_class));
+    Real values[kLogitsPack];
     MIOPS_UNROLL
-    for (int k = 0; k < kSize; ++k) {
-      const Real softmax = has_softmax ? frame.Softmax(logits[i].at[k]) : 0;
-      values[k] = (softmax - FixedPoint<Real>::To(occupancy.at[k])) * scale;
+    for (int k = 0; k < kLogitsPack; ++k) {
+      const Real softmax = has_softmax ? frame.Softmax(logits[i][k]) : 0;
+      values[k] = (softmax - FixedPoint<Real>::To(occupancy[k])) * scale;
     }
-    StoreAligned(frame.gradient + first_class + at, NarrowPack<T>(values));
+    Store(frame.gradient + at, -at, classes - at, NarrowPack<T>(values));
   }
+}
+
+template <class T>
+void LaunchGradient(Device device, const GradientProblem& p) {
+  const int classes = PackedClasses(p, p.gradient, sizeof(T));
+  const auto stretches = [&](int bits) { return CeilDiv(classes, kLogitsPerThread << bits); };
+  // Wide teams leave lanes idle in a frame's last stretch, and narrow ones read its occupancy again
+  // for each stretch.
+  const auto cost = [&](int bits) {
+    return stretches(bits) * ((kLogitsPerThread << bits) + p.label_width);
+  };
+  int bits = TeamBits(CeilDiv(p.label_width, 2 * kLabelsPerThread));
+  for (int wider = bits + 1; 1 << wider <= kBlockThreads; ++wider) {
+    if (cost(wider) <= cost(bits)) bits = wider;
+  }
+  const int64_t blocks_per_row = CeilDiv(p.frames * stretches(bits), kBlockThreads >> bits);
+  Launch<GradientKernel<T>>(
+      device, p.rows * blocks_per_row, kBlockThreads,
+      Arguments{p, bits, Divisor::Of(stretches(bits)), Divisor::Of(blocks_per_row)});
 }
 
 }  // namespace
 
 void ComputeGradient(Device device, const GradientProblem& p) {
-  // Wider teams would leave more lanes idle in a frame's last stretch. Only labels call for them,
-  // since each stretch reads all of the frame's occupancy.
-  const int64_t for_classes = Min<int64_t>(CeilDiv(p.classes, kLogitsPerThread), kWidestWave);
-  const int width = TeamWidth(Max(for_classes, CeilDiv(p.label_width, 2 * kLabelsPerThread)));
-  const int64_t stretches = CeilDiv(p.classes, width * kLogitsPerThread);
-  const int64_t blocks_per_row = CeilDiv(p.frames * stretches, kBlockThreads / width);
-  const Arguments a{p, width, static_cast<int>(stretches), static_cast<uint32_t>(blocks_per_row)};
-  DispatchLogits(p, p.gradient, [&](auto logit, auto pack_size) {
-    Launch<GradientKernel<decltype(logit), decltype(pack_size)::value>>(
-        device, p.rows * blocks_per_row, kBlockThreads, a);
-  });
+  DispatchFloat(p.dtype, [&](auto logit) { LaunchGradient<decltype(logit)>(device, p); });
 }
 
 }  // namespace miops::ctc

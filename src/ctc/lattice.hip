@@ -19,8 +19,8 @@ constexpr int kShortPairs = 128;
 // Takes labels padded to 512, and leaves a thread 96 registers.
 constexpr int kMediumPairs = 640;
 constexpr int kMeetThreads = 1024;
-// The time to launch a span and fill its pipeline of waves, in frames.
-constexpr int kSpanOverhead = 150;
+// The time to launch a span and fill its pipeline of waves, in chunks.
+constexpr int kSpanOverhead = 18;
 
 // Joins the two frontiers, and records the row's loss. Every thread gets the outcome.
 template <class Real, int kMaxThreads>
@@ -49,40 +49,43 @@ MIOPS_DEVICE Outcome Meet(const LossProblem& p, int64_t row_index, const Row<Rea
 }
 
 template <class Real, Pass kFirstPass>
-__global__ __launch_bounds__(2 * kShortPairs) void ShortRowKernel(MIOPS_ARGUMENTS LossProblem p) {
+__global__ __launch_bounds__(2 * kShortPairs,
+                             2) void ShortRowKernel(MIOPS_ARGUMENTS LossProblem p) {
   struct Shared {
     Relays<Real, kShortPairs> directions[2];
   };
   MIOPS_SHARED(Shared, shared);
   const Row<Real> row(p, blockIdx.x);
   const int frames = p.row_stats[blockIdx.x].real_frames;
-  const int threads = blockDim.x / 2;
-  const bool backward = static_cast<int>(threadIdx.x) >= threads;
-  const int thread = threadIdx.x - backward * threads;
-  const int middle = StepsToMiddle(frames, backward);
-  const int most_steps = StepsToMiddle(frames, false);
-  Sweep<Real, kFirstPass>(row, frames, {backward, 0, 0, middle, most_steps}, thread, threads, {})
+  const int chunks = ChunkCount<Real>(frames);
+  const int waves = blockDim.x / (2 * kWave);
+  const int wave_in_block = WaveIndex();
+  const bool backward = wave_in_block >= waves;
+  const int wave = wave_in_block - backward * waves;
+  const int middle = ChunksToMiddle(chunks, backward);
+  const int most_chunks = ChunksToMiddle(chunks, false);
+  Sweep<Real, kFirstPass>(row, chunks, {backward, 0, 0, middle, most_chunks}, wave, waves, {})
       .Run(shared.directions[backward]);
   __syncthreads();
   Scaled<Real> probability;
   const Outcome outcome = Meet<Real, 2 * kShortPairs>(p, blockIdx.x, row, frames, probability);
   if constexpr (kFirstPass == Pass::kStore) {
     if (outcome != Outcome::kFinite) return;
-    Sweep<Real, Pass::kCombine>(row, frames, {backward, 0, middle, frames - middle, most_steps},
-                                thread, threads, Posterior<Real>::Of(probability))
+    Sweep<Real, Pass::kCombine>(row, chunks, {backward, 0, middle, chunks - middle, most_chunks},
+                                wave, waves, Posterior<Real>::Of(probability))
         .Run(shared.directions[backward]);
   }
 }
 
 struct Diagonal {
   LossProblem problem;
-  int span_steps;
+  int span_chunks;
   int index;  // Tile t takes span index - t.
   int first_tile, tiles;
 };
 
 template <class Real, Pass kPass>
-__global__ __launch_bounds__(kMediumPairs) void SweepKernel(MIOPS_ARGUMENTS Diagonal d) {
+__global__ __launch_bounds__(kMediumPairs, 1) void SweepKernel(MIOPS_ARGUMENTS Diagonal d) {
   using Shared = Relays<Real, kMediumPairs>;
   MIOPS_SHARED(Shared, shared);
   const int64_t row_index = blockIdx.x / (2 * d.tiles);
@@ -90,20 +93,21 @@ __global__ __launch_bounds__(kMediumPairs) void SweepKernel(MIOPS_ARGUMENTS Diag
   const int tile = d.first_tile + blockIdx.x / 2 % d.tiles;
   const Row<Real> row(d.problem, row_index);
   const RowStats* stats = d.problem.row_stats + row_index;
-  const int frames = stats->real_frames;
-  const int middle = StepsToMiddle(frames, backward);
-  const int first_step = (kPass == Pass::kCombine ? middle : 0) + (d.index - tile) * d.span_steps;
-  const int steps = Min(d.span_steps, (kPass == Pass::kCombine ? frames : middle) - first_step);
+  const int row_chunks = ChunkCount<Real>(stats->real_frames);
+  const int middle = ChunksToMiddle(row_chunks, backward);
+  const int first = (kPass == Pass::kCombine ? middle : 0) + (d.index - tile) * d.span_chunks;
+  const int chunks = Min(d.span_chunks, (kPass == Pass::kCombine ? row_chunks : middle) - first);
   // The first span runs even when it is empty, to write the frontier.
-  if (static_cast<int>(tile * blockDim.x) > row.labels.count || (steps <= 0 && d.index > tile))
+  if (static_cast<int>(tile * blockDim.x) > row.labels.count || (chunks <= 0 && d.index > tile)) {
     return;
+  }
   Posterior<Real> posterior{};
   if constexpr (kPass == Pass::kCombine) {
     if (stats->outcome != Outcome::kFinite) return;
     posterior = Posterior<Real>::Of(*row.probability);
   }
-  Sweep<Real, kPass>(row, frames, {backward, tile, first_step, steps, steps}, threadIdx.x,
-                     blockDim.x, posterior)
+  Sweep<Real, kPass>(row, row_chunks, {backward, tile, first, chunks, chunks}, WaveIndex(),
+                     blockDim.x / kWave, posterior)
       .Run(shared);
 }
 
@@ -120,13 +124,13 @@ void SweepHalf(Device device, const LossProblem& p) {
   const int pairs = p.label_width + 1;
   const int threads = pairs <= kMediumPairs ? WholeWaves(pairs) : kTilePairs;
   const int tiles = static_cast<int>(CeilDiv(pairs, threads));
-  const int steps = Max(1, StepsToMiddle(p.frames, false));
-  // This minimises (spans + tiles - 1) * (steps / spans + overhead).
-  const int spans = Max(1, static_cast<int>(std::sqrt(1.0 * steps * (tiles - 1) / kSpanOverhead)));
-  const int span_steps = CeilDiv(CeilDiv(steps, spans), kChunk<Real>) * kChunk<Real>;
+  const int chunks = Max(1, ChunksToMiddle(ChunkCount<Real>(p.frames), false));
+  // This minimises (spans + tiles - 1) * (chunks / spans + overhead).
+  const int spans = Max(1, static_cast<int>(std::sqrt(1.0 * chunks * (tiles - 1) / kSpanOverhead)));
+  const int span_chunks = static_cast<int>(CeilDiv(chunks, spans));
   for (int index = 0; index < spans + tiles - 1; ++index) {
     const int first_tile = Max(0, index - spans + 1);
-    const Diagonal d{p, span_steps, index, first_tile, Min(tiles, index + 1) - first_tile};
+    const Diagonal d{p, span_chunks, index, first_tile, Min(tiles, index + 1) - first_tile};
     Launch<SweepKernel<Real, kPass>>(device, 2 * p.rows * d.tiles, threads, d);
   }
 }

@@ -63,6 +63,7 @@ struct Row {
   Value* emissions = nullptr;
   Pair<Real>* frontiers = nullptr;
   Value* probability = nullptr;
+  Value* discard = nullptr;  // Where lanes that have no label store.
   Value* seams = nullptr;
   // These two hold alpha or beta for the labels, until the first is overwritten by the occupancy.
   Real* occupancy = nullptr;
@@ -79,10 +80,12 @@ struct Row {
     emissions = scratch + layout.emissions;
     frontiers = reinterpret_cast<Pair<Real>*>(scratch + layout.frontiers);
     probability = scratch + layout.probability;
+    discard = scratch + layout.discard;
     seams = scratch + layout.seams;
     exponents = reinterpret_cast<typename Value::Int*>(scratch + layout.exponents);
-    occupancy =
-        p.occupancy ? static_cast<Real*>(p.occupancy) + row * p.frames * p.label_width : nullptr;
+    occupancy = p.occupancy
+                    ? static_cast<Real*>(p.occupancy) + row * PaddedFrames(p.frames) * p.label_width
+                    : nullptr;
   }
 
   MIOPS_INLINE int ColumnAt(int position) const {
@@ -170,7 +173,8 @@ struct FrameGradient {
     const bool counts = stats.slot >= 0 && cotangent != 0;
     is_live = counts && p.row_stats[row].outcome == Outcome::kFinite;
     is_nan = counts && p.row_stats[row].outcome == Outcome::kNan;
-    occupancy = static_cast<const Real*>(p.occupancy) + row * p.frames * p.label_width +
+    occupancy = static_cast<const Real*>(p.occupancy) +
+                row * PaddedFrames(p.frames) * p.label_width +
                 (is_live ? static_cast<int64_t>(stats.slot) * labels.count : 0);
   }
 

@@ -43,8 +43,9 @@ struct alignas(2 * sizeof(Real)) Scaled {
 
   // value * 2^shift, by adding to the exponent field.
   static MIOPS_INLINE Real Shift(Real value, Int shift) {
-    return BitCast<Real>(BitCast<Int>(value) +
-                         Max(shift, -kLongestShift) * (Int{1} << kFractionBits));
+    using Bits = std::make_unsigned_t<Int>;
+    const auto clamped = static_cast<Bits>(Max(shift, -kLongestShift));
+    return BitCast<Real>(BitCast<Bits>(value) + (clamped << kFractionBits));
   }
 
   // The same value with a mantissa in [1, 2).

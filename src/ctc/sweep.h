@@ -19,7 +19,7 @@ enum class Pass {
 
 // A chunk's loads are issued one chunk ahead. More frames would not fit in the registers.
 template <class Real>
-constexpr int kChunk = 32 / sizeof(Real);
+constexpr int kChunk = kFrameMultiple * sizeof(float) / sizeof(Real);
 
 // What a wave needs for a chunk beside its own labels' emissions.
 template <class Real>
@@ -36,16 +36,40 @@ struct alignas(16) Relays {
 struct Span {
   bool backward;
   int tile;
-  int first_step, steps;
-  int most_steps;  // Among the spans that share this block's barriers.
+  int first_chunk, chunks;
+  int most_chunks;  // Among the spans that share this block's barriers.
 };
 
-MIOPS_INLINE int StepsToMiddle(int frames, bool backward) { return (frames + !backward) / 2; }
+template <class Real>
+MIOPS_INLINE int ChunkCount(int frames) {
+  return PaddedFrames(frames) / kChunk<Real>;
+}
+
+MIOPS_INLINE int ChunksToMiddle(int chunks, bool backward) { return (chunks + !backward) / 2; }
 
 template <class Real>
 MIOPS_DEVICE Pair<Real>* Frontier(const Row<Real>& row, bool backward) {
   return row.frontiers + backward * (row.labels.count + 1);
 }
+
+// Walks down one column of a row-major matrix, a chunk at a time.
+template <class T>
+struct Column {
+  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+
+  T* cell;
+  int stride;
+
+  MIOPS_DEVICE T& operator[](int step) const {
+    const int64_t offset = int64_t{stride} * (step * static_cast<int>(sizeof(T)));
+    return *InGlobalMemory(reinterpret_cast<T*>(reinterpret_cast<Byte*>(cell) + offset));
+  }
+  MIOPS_DEVICE void Advance(int steps) {
+    cell = &(*this)[steps];
+    KeepInRegister(cell);
+    KeepInRegister(stride);
+  }
+};
 
 template <class Real, Pass kPass>
 class Sweep {
@@ -53,61 +77,67 @@ class Sweep {
   static constexpr int kSteps = kChunk<Real>;
 
  public:
-  // `thread` counts within the `threads` that share this span.
-  MIOPS_DEVICE Sweep(const Row<Real>& row, int frames, Span span, int thread, int threads,
+  // `wave` counts within the `waves` that share this span.
+  MIOPS_DEVICE Sweep(const Row<Real>& row, int row_chunks, Span span, int wave, int waves,
                      Posterior<Real> posterior)
-      : span_(span), lane_(thread % kWave), wave_(thread / kWave), posterior_(posterior) {
+      : span_(span), lane_(threadIdx.x % kWave), wave_(wave), posterior_(posterior) {
+    if (kPass == Pass::kCombine) KeepInRegister(posterior_.inverse_mantissa);
     const int count = row.labels.count;
-    const int first_pair = span.tile * threads;
-    const int pair = first_pair + thread;
-    waves_ = Min<int>(CeilDiv(count + 1 - first_pair, kWave), threads / kWave);
-    has_label_ = pair < count;
+    const int first_pair = span.tile * waves * kWave;
+    const int pair = first_pair + wave * kWave + lane_;
+    waves_ = Min((count - first_pair) / kWave + 1, waves);
     frontier_ = pair <= count ? Frontier(row, span.backward) + pair : nullptr;
     state_ = {Select(pair == 0, Value::One(), Value::Zero()), Value::Zero()};
-    if (frontier_ && (kPass == Pass::kCombine || span.first_step > 0)) state_ = *frontier_;
+    if (frontier_ && (kPass == Pass::kCombine || span.first_chunk > 0)) state_ = *frontier_;
 
-    // Lanes past the last label run along on the blank's emissions, and nothing reads them.
+    // Lanes past the last label run along on the blank's emissions, so a chunk has no branch.
+    const bool has_label = pair < count;
     const int direction = span.backward ? -1 : 1;
-    const int position = !has_label_ ? count : span.backward ? count - 1 - pair : pair;
+    const int position = !has_label ? count : span.backward ? count - 1 - pair : pair;
     labels_differ_ = row.labels.Differ(position - direction, position);
-    const int64_t slot = span.backward ? frames - 1 - span.first_step : span.first_step;
-    emission_stride_ = direction * row.columns;
-    lattice_stride_ = direction * count;
-    label_emissions_ = row.emissions + slot * row.columns + row.ColumnAt(position);
-    blank_emissions_ = row.emissions + slot * row.columns + row.ColumnAt(count);
-    if (kPass != Pass::kLossOnly) {
-      mantissas_ = row.occupancy + slot * count + position;
-      exponents_ = row.exponents + slot * count + position;
+    const int steps = row_chunks * kSteps;
+    const int first_step = span.first_chunk * kSteps;
+    const int64_t slot = span.backward ? steps - 1 - first_step : first_step;
+    const Value* emissions = row.emissions + slot * row.columns;
+    label_emissions_ = {emissions + row.ColumnAt(position), direction * row.columns};
+    blank_emissions_ = {emissions + row.ColumnAt(count), direction * row.columns};
+    blank_emissions_.Advance(lane_ % kSteps);
+    mantissas_ = {&row.discard->mantissa, 0};
+    exponents_ = {&row.discard->exponent, 0};
+    if (kPass != Pass::kLossOnly && has_label) {
+      mantissas_ = {row.occupancy + slot * count + position, direction * count};
+      exponents_ = {row.exponents + slot * count + position, direction * count};
     }
 
-    // A seam carries one tile's last label to the next tile. Both halves of the frames reuse it.
-    const int middle = StepsToMiddle(frames, span.backward);
-    Value* seam = row.seams + int64_t{span.tile} * (frames + 1) +
-                  span.backward * StepsToMiddle(frames, false) + span.first_step -
-                  (kPass == Pass::kCombine ? middle : 0);
-    seam_in_ = span.tile > 0 ? seam - (frames + 1) : nullptr;
-    seam_out_ = first_pair + threads <= count ? seam : nullptr;
+    // A seam carries one tile's last label to the next tile. It is indexed by slot, since the two
+    // directions are never on the same side of the middle.
+    seam_ = row.seams + int64_t{span.tile} * steps + slot + direction * (lane_ % kSteps);
+    seam_distance_ = steps;
+    reads_seam_ = wave == 0 && span.tile > 0;
+    writes_seam_ = first_pair + waves * kWave <= count;
   }
 
   template <int kMaxPairs>
   MIOPS_DEVICE void Run(Relays<Real, kMaxPairs>& relays) {
-    const int ticks = static_cast<int>(CeilDiv(span_.most_steps, kSteps)) + waves_ - !seam_out_;
+    const int chunks = wave_ < waves_ ? span_.chunks : 0;
     Loaded loaded{};
-    for (int tick = -1; tick < ticks; ++tick) {
+    if (chunks > 0) Publish(loaded = Load(0), relays.at[wave_][0]);
+    __syncthreads();
+    const int ticks = span_.most_chunks + waves_ - !writes_seam_;
+    for (int tick = 0; tick < ticks; ++tick) {
       const int chunk = tick - wave_;
-      const int left = span_.steps - chunk * kSteps;
-      if (wave_ < waves_ && chunk >= -1 && left > 0) {
-        auto& own = relays.at[wave_];
-        auto& next = relays.at[wave_ + 1];
-        if (chunk >= 0 && left >= 2 * kSteps) {
-          Tick<true>(chunk, kSteps, kSteps, loaded, own, next);
-        } else {
-          Tick<false>(chunk, chunk < 0 ? 0 : left, left - kSteps, loaded, own, next);
-        }
+      if (0 <= chunk && chunk < chunks) {
+        // The last chunk loads itself again, which is cheaper than a branch.
+        const bool is_last = chunk + 1 == chunks;
+        label_emissions_.Advance(is_last ? 0 : kSteps);
+        blank_emissions_.Advance(is_last ? 0 : kSteps);
+        const Loaded upcoming = Load(is_last ? chunk : chunk + 1);
+        Step(loaded, relays.at[wave_][chunk & 1], relays.at[wave_ + 1][chunk & 1]);
+        Publish(loaded = upcoming, relays.at[wave_][~chunk & 1]);
       }
-      const int step = (tick - waves_) * kSteps + lane_;
-      if (seam_out_ && wave_ == 0 && lane_ < kSteps && 0 <= step && step < span_.steps) {
-        seam_out_[step] = relays.at[waves_][(tick - waves_) & 1][lane_].previous_label;
+      const int finished = tick - waves_;
+      if (writes_seam_ && wave_ == 0 && finished >= 0 && lane_ < kSteps) {
+        seam_[SeamOffset(finished)] = relays.at[waves_][finished & 1][lane_].previous_label;
       }
       __syncthreads();
     }
@@ -115,84 +145,72 @@ class Sweep {
   }
 
  private:
-  using RelayBuffers = Relay<Real>[2][kSteps];
-
   struct Loaded {
     Value emissions[kSteps];
-    Value opposite[kPass == Pass::kCombine ? kSteps : 1];
+    Relay<Real> relay;  // For the step that has this lane's number.
   };
 
-  // Loads `ahead` steps of the next chunk and takes `steps` of this one. With kWhole both are a
-  // whole chunk, and the steps form one block of code that the compiler can overlap.
-  template <bool kWhole>
-  MIOPS_DEVICE void Tick(int chunk, int steps, int ahead, Loaded& loaded, RelayBuffers& own,
-                         RelayBuffers& next_wave) {
-    const int64_t first = chunk * kSteps;
-    const bool relays = lane_ < (kWhole ? kSteps : Min(ahead, kSteps));
-    Relay<Real> relay{Value::Zero(), Value::Zero()};
-    if (relays) {
-      relay.blank_emission = blank_emissions_[(first + kSteps + lane_) * emission_stride_];
-      if (wave_ == 0 && seam_in_) relay.previous_label = seam_in_[first + kSteps + lane_];
-    }
-    const Value* emissions = label_emissions_ + first * emission_stride_;
-    Real* mantissas = mantissas_ + first * lattice_stride_;
-    typename Value::Int* exponents = exponents_ + first * lattice_stride_;
-    Loaded upcoming = kWhole ? Loaded{} : loaded;
-    MIOPS_UNROLL
-    for (int k = 0; k < kSteps; ++k) {
-      if (!kWhole && k >= ahead) continue;
-      upcoming.emissions[k] = emissions[(kSteps + k) * emission_stride_];
-      if constexpr (kPass == Pass::kCombine) {
-        const int at = (kSteps + k) * lattice_stride_;
-        if (has_label_) upcoming.opposite[k] = {mantissas[at], exponents[at]};
-      }
-    }
+  MIOPS_DEVICE int SeamOffset(int chunk) const {
+    return (span_.backward ? -chunk : chunk) * kSteps;
+  }
 
-    const Relay<Real>* relayed = own[chunk & 1];
-    Relay<Real> now = kWhole || steps > 0 ? relayed[0] : relay;
+  MIOPS_DEVICE Loaded Load(int chunk) const {
+    Loaded loaded;
+    loaded.relay = {blank_emissions_[0],
+                    reads_seam_ ? seam_[SeamOffset(chunk) - seam_distance_] : Value::Zero()};
+    MIOPS_UNROLL
+    for (int k = 0; k < kSteps; ++k) loaded.emissions[k] = label_emissions_[k];
+    return loaded;
+  }
+
+  MIOPS_DEVICE void Publish(const Loaded& loaded, Relay<Real>* relays) const {
+    if (lane_ < kSteps) relays[lane_].blank_emission = loaded.relay.blank_emission;
+    if (lane_ < kSteps && wave_ == 0) relays[lane_].previous_label = loaded.relay.previous_label;
+  }
+
+  // Takes a chunk's steps, as one block of code that the compiler can overlap.
+  MIOPS_DEVICE void Step(const Loaded& loaded, const Relay<Real>* incoming, Relay<Real>* outgoing) {
+    Value own[kSteps], opposite[kSteps];
     MIOPS_UNROLL
     for (int k = 0; k < kSteps; ++k) {
-      if (!kWhole && k >= steps) break;
+      if (kPass == Pass::kCombine) opposite[k] = {mantissas_[k], exponents_[k]};
+    }
+    SchedulingFence();
+    Relay<Real> now = incoming[0];
+    MIOPS_UNROLL
+    for (int k = 0; k < kSteps; ++k) {
       // Read before the store below, which the compiler could not move it past.
-      const Relay<Real> then =
-          k + 1 < (kWhole ? kSteps : Min(steps, kSteps)) ? relayed[k + 1] : now;
-      if (lane_ == kWave - 1) next_wave[chunk & 1][k].previous_label = state_.label;
+      const Relay<Real> next = incoming[Min(k + 1, kSteps - 1)];
       const Value previous = Select(lane_ == 0, now.previous_label, ShuffleUp(state_.label, 1));
+      if (lane_ == kWave - 1) outgoing[k].previous_label = state_.label;
       const Pair<Real> inflow = state_.Inflow(previous, labels_differ_);
       state_ = {inflow.blank * now.blank_emission, inflow.label * loaded.emissions[k]};
-      if constexpr (kPass == Pass::kStore) {
-        if (has_label_) mantissas[k * lattice_stride_] = inflow.label.mantissa;
-        if (has_label_) exponents[k * lattice_stride_] = inflow.label.exponent;
-      } else if constexpr (kPass == Pass::kCombine) {
-        const Real occupancy = posterior_(state_.label, loaded.opposite[k]);
-        if (has_label_) mantissas[k * lattice_stride_] = occupancy;
-      }
-      now = then;
+      own[k] = state_.label;
+      if (kPass == Pass::kStore) mantissas_[k] = inflow.label.mantissa;
+      if (kPass == Pass::kStore) exponents_[k] = inflow.label.exponent;
+      now = next;
     }
     state_ = {state_.blank.Normalised(), state_.label.Normalised()};
-
-    loaded = upcoming;
-    if (relays) {
-      Relay<Real>& coming = own[~chunk & 1][lane_];
-      coming.blank_emission = relay.blank_emission;
-      if (wave_ == 0) coming.previous_label = relay.previous_label;
+    SchedulingFence();
+    MIOPS_UNROLL
+    for (int k = 0; k < kSteps; ++k) {
+      if (kPass == Pass::kCombine) mantissas_[k] = posterior_(own[k], opposite[k]);
     }
+    if (kPass != Pass::kLossOnly) mantissas_.Advance(kSteps), exponents_.Advance(kSteps);
   }
 
   const Span span_;
   const int lane_, wave_;
-  const Posterior<Real> posterior_;
+  Posterior<Real> posterior_;
   int waves_;  // That have a pair.
-  bool has_label_, labels_differ_;
-  int emission_stride_, lattice_stride_;
+  bool labels_differ_, reads_seam_, writes_seam_;
   Pair<Real> state_;
   Pair<Real>* frontier_;
-  const Value* label_emissions_;
-  const Value* blank_emissions_;
-  Real* mantissas_ = nullptr;
-  typename Value::Int* exponents_ = nullptr;
-  const Value* seam_in_;
-  Value* seam_out_;
+  Column<const Value> label_emissions_, blank_emissions_;
+  Column<Real> mantissas_;
+  Column<typename Value::Int> exponents_;
+  Value* seam_;  // To the next tile. The previous tile's is `seam_distance_` before it.
+  int seam_distance_;
 };
 
 }  // namespace miops::ctc

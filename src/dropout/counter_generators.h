@@ -68,7 +68,8 @@ class Threefry {
     MIOPS_UNROLL
     for (int round = 0; round < 20; ++round) {
       a += b;
-      b = (b << rotations[round % 8] | b >> (32 - rotations[round % 8])) ^ a;
+      const int bits = rotations[round % 8];
+      b = (round % 2 == 0 ? RotateLeftByMultiplying(b, bits) : RotateLeft(b, bits)) ^ a;
       if (round % 4 == 3) {
         const int injection = round / 4 + 1;
         a += keys[injection % 3];

@@ -12,25 +12,21 @@ constexpr int kMaskBytesPerThread = 16;
 // A XORWOW thread makes this many draws, which cost about as much as its jumps.
 constexpr int64_t kDrawsPerThread = 1024;
 
-template <class T, class Engine>
-MIOPS_DEVICE void ApplyToWholeTile(const ApplyProblem& p, int64_t first, Run run) {
+// With kOnGroups, every pack starts one of the generator's groups.
+template <class T, class Engine, bool kOnGroups>
+MIOPS_DEVICE void ApplyToWholeTile(const ApplyProblem& p, int64_t first, Run run,
+                                   const Pack<T, kPackSize<T>>* x) {
   constexpr int kSize = kPackSize<T>;
-  Pack<T, kSize> x[kPacksPerThread];
-  MIOPS_UNROLL
-  for (int i = 0; i < kPacksPerThread; ++i) {
-    x[i] = LoadAligned<kSize>(static_cast<const T*>(p.x) + first + PackOffset<T>(i));
-  }
   const Engine engine(p.draws, run.example);
   const RealOf<T> scale = static_cast<const RealOf<T>*>(p.scales)[run.example];
   MIOPS_UNROLL
   for (int i = 0; i < kPacksPerThread; ++i) {
     const uint64_t index = run.index + PackOffset<T>(i);
-    const uint32_t bits = kSize % Engine::kGroup == 0
-                              ? KeepBitsOfGroups<kSize>(engine, index / Engine::kGroup)
-                              : KeepBits<kSize>(engine, index);
+    const uint32_t bits = kOnGroups ? KeepBitsOfGroups<kSize>(engine, index / Engine::kGroup)
+                                    : KeepBits<kSize>(engine, index);
     RealOf<T> y[kSize];
     MIOPS_UNROLL
-    for (int k = 0; k < kSize; ++k) y[k] = bits >> k & 1 ? Widen(x[i].at[k]) * scale : 0;
+    for (int k = 0; k < kSize; ++k) y[k] = bits >> k & 1 ? Widen(x[i][k]) * scale : 0;
     StoreAligned(static_cast<T*>(p.y) + first + PackOffset<T>(i), NarrowPack<T>(y));
   }
 }
@@ -38,7 +34,7 @@ MIOPS_DEVICE void ApplyToWholeTile(const ApplyProblem& p, int64_t first, Run run
 template <class T, class Engine>
 MIOPS_DEVICE void ApplyToPack(const ApplyProblem& p, int64_t first, int count) {
   constexpr int kSize = kPackSize<T>;
-  const auto x = Load<kSize>(static_cast<const T*>(p.x) + first, count);
+  const auto x = Load<kSize>(static_cast<const T*>(p.x) + first, 0, count);
   RealOf<T> y[kSize] = {};
   MIOPS_NO_UNROLL
   for (int done = 0; done < count;) {
@@ -48,19 +44,28 @@ MIOPS_DEVICE void ApplyToPack(const ApplyProblem& p, int64_t first, int count) {
     const uint32_t bits = (drawn & ((1u << length) - 1)) << done;
     const RealOf<T> scale = static_cast<const RealOf<T>*>(p.scales)[run.example];
     MIOPS_UNROLL
-    for (int k = 0; k < kSize; ++k) y[k] = bits >> k & 1 ? Widen(x.at[k]) * scale : y[k];
+    for (int k = 0; k < kSize; ++k) y[k] = bits >> k & 1 ? Widen(x[k]) * scale : y[k];
     done += length;
   }
-  Store(static_cast<T*>(p.y) + first, count, NarrowPack<T>(y));
+  Store(static_cast<T*>(p.y) + first, 0, count, NarrowPack<T>(y));
 }
 
 template <class T, class Engine>
 __global__ __launch_bounds__(kBlockThreads) void ApplyKernel(MIOPS_ARGUMENTS ApplyProblem p) {
   const int64_t first = int64_t{blockIdx.x} * kTileSize<T>;
-  const Run run = RunAt(p.draws, first);
-  if (run.length >= kTileSize<T> && run.index % Engine::kGroup == 0 && IsAligned(p.x, 16) &&
-      IsAligned(p.y, 16)) {
-    return ApplyToWholeTile<T, Engine>(p, first, run);
+  if (p.draws.size - first >= kTileSize<T> && IsAligned(p.x, 16) && IsAligned(p.y, 16)) {
+    // Ahead of RunAt's loops, the compiler cannot delay these loads until after the draws.
+    Pack<T, kPackSize<T>> x[kPacksPerThread];
+    MIOPS_UNROLL
+    for (int i = 0; i < kPacksPerThread; ++i) {
+      x[i] = LoadAligned<kPackSize<T>>(static_cast<const T*>(p.x) + first + PackOffset<T>(i));
+    }
+    const Run run = RunAt(p.draws, first);
+    if (run.length >= kTileSize<T>) {
+      return kPackSize<T> % Engine::kGroup == 0 && run.index % Engine::kGroup == 0
+                 ? ApplyToWholeTile<T, Engine, true>(p, first, run, x)
+                 : ApplyToWholeTile<T, Engine, false>(p, first, run, x);
+    }
   }
   MIOPS_NO_UNROLL
   for (int i = 0; i < kPacksPerThread; ++i) {

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "elementwise/layout.h"
-#include "platform/dtype.h"
-#include "platform/gpu.h"
+#include "platform/pack.h"
 
 namespace miops {
 
@@ -19,56 +18,21 @@ MIOPS_DEVICE int PackOffset(int pack) {
   return (pack * kBlockThreads + static_cast<int>(threadIdx.x)) * kPackSize<T>;
 }
 
-template <int kSize, class T>
-MIOPS_DEVICE Pack<T, kSize> LoadAligned(const T* from) {
-  return *reinterpret_cast<const Pack<T, kSize>*>(from);
-}
-
-template <int kSize, class T>
-MIOPS_DEVICE void StoreAligned(T* to, const Pack<T, kSize>& pack) {
-  *reinterpret_cast<Pack<T, kSize>*>(to) = pack;
-}
-
-// Loads `count` elements from any address. The rest of the pack is zero.
-template <int kSize, class T>
-MIOPS_DEVICE Pack<T, kSize> Load(const T* from, int count) {
-  if (count == kSize && IsAligned(from, alignof(Pack<T, kSize>))) return LoadAligned<kSize>(from);
-  Pack<T, kSize> pack;
-  MIOPS_UNROLL
-  for (int i = 0; i < kSize; ++i) pack.at[i] = i < count ? from[i] : T{};
-  return pack;
-}
-
-template <int kSize, class T>
-MIOPS_DEVICE void Store(T* to, int count, const Pack<T, kSize>& pack) {
-  if (count == kSize && IsAligned(to, alignof(Pack<T, kSize>))) return StoreAligned(to, pack);
-  MIOPS_UNROLL
-  for (int i = 0; i < kSize; ++i) {
-    if (i < count) to[i] = pack.at[i];
-  }
-}
-
 // Loads the values that a broadcast operand has for `count` elements, from element `index` on.
 template <int kSize, class T>
 MIOPS_DEVICE Pack<T, kSize> Gather(const T* operand, const Layout& layout, int64_t index,
                                    int count) {
   Place place = layout.Locate(index);
-  if (place.run >= count && place.step == 1) return Load<kSize>(operand + place.offset, count);
-  Pack<T, kSize> pack{};
-  if (place.run >= count && place.step == 0) {
-    const T value = operand[place.offset];
-    MIOPS_UNROLL
-    for (T& element : pack.at) element = value;
-    return pack;
-  }
-  MIOPS_UNROLL
-  for (int i = 0; i < kSize; ++i) {
-    if (i < count) {
-      if (place.run == 0) place = layout.Locate(index + i);
-      pack.at[i] = operand[place.offset];
-      place.offset += place.step;
-      --place.run;
-    }
+  if (place.run >= count && place.step == 1) return Load<kSize>(operand + place.offset, 0, count);
+  T value = operand[place.offset];
+  auto pack = Pack<T, kSize>::Of([=](int) { return value; });
+  if (place.run >= count && place.step == 0) return pack;
+  MIOPS_NO_UNROLL
+  for (int i = 1; i < kSize; ++i) {
+    place.offset += place.step;
+    if (i < count && --place.run == 0) place = layout.Locate(index + i);
+    if (i < count) value = operand[place.offset];
+    pack.Push(value);
   }
   return pack;
 }

@@ -98,37 +98,4 @@ MIOPS_INLINE Float16 Narrow<Float16>(float value) {
 #endif
 }
 
-// Elements that a GPU thread moves with one instruction.
-template <class T, int kSize>
-struct alignas(Min<int>(sizeof(T) * kSize, 16)) Pack {
-  T at[kSize];
-};
-
-template <class T>
-constexpr int kPackSize = 16 / sizeof(T);
-
-template <class T, int kSize>
-MIOPS_INLINE Pack<T, kSize> NarrowPack(const RealOf<T> (&values)[kSize]) {
-  Pack<T, kSize> pack;
-#if defined(__CUDA_ARCH__)
-  // Converting a pair runs on a faster unit than converting one value.
-  if constexpr (sizeof(T) == 2 && kSize % 2 == 0) {
-    MIOPS_UNROLL
-    for (int i = 0; i < kSize; i += 2) {
-      if constexpr (std::is_same_v<T, Float16>) {
-        reinterpret_cast<__half2&>(pack.at[i]) = __floats2half2_rn(values[i], values[i + 1]);
-      } else {
-        reinterpret_cast<__nv_bfloat162&>(pack.at[i]) =
-            __floats2bfloat162_rn(values[i], values[i + 1]);
-      }
-    }
-  } else
-#endif
-  {
-    MIOPS_UNROLL
-    for (int i = 0; i < kSize; ++i) pack.at[i] = Narrow<T>(values[i]);
-  }
-  return pack;
-}
-
 }  // namespace miops

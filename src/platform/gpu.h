@@ -33,6 +33,30 @@ namespace miops {
 // Suits every kernel that streams through memory: several such blocks fit on any multiprocessor.
 constexpr int kBlockThreads = 256;
 
+// Tells the compiler where a pointer points, when it cannot see where it came from.
+template <class T>
+MIOPS_DEVICE T* InGlobalMemory(T* pointer) {
+#if defined(__CUDA_ARCH__)
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
+// Hides how a value was computed. Otherwise the compiler may derive each address in an unrolled
+// loop from scratch, in a dozen instructions instead of one.
+template <class T>
+MIOPS_DEVICE void KeepInRegister([[maybe_unused]] T& value) {
+#if defined(__CUDA_ARCH__)
+  if constexpr (std::is_pointer_v<T>) {
+    asm volatile("" : "+l"(value));
+  } else if constexpr (std::is_same_v<T, float>) {
+    asm volatile("" : "+f"(value));
+  } else if constexpr (std::is_same_v<T, int>) {
+    asm volatile("" : "+r"(value));
+  }
+#endif
+}
+
 // Queues a kernel that takes one struct. An empty grid is an error in HIP, so it is skipped.
 template <auto kKernel, class Arguments>
 void Launch(Device device, int64_t blocks, int threads, Arguments arguments) {

@@ -68,6 +68,19 @@ MIOPS_INLINE uint64_t MultiplyHigh(uint64_t a, uint64_t b) {
 #endif
 }
 
+MIOPS_INLINE uint32_t RotateLeft(uint32_t word, int bits) { return word << bits | word >> (32 - bits); }
+
+// The same result from NVIDIA's multiplier, for code that already keeps the logic unit full.
+MIOPS_INLINE uint32_t RotateLeftByMultiplying(uint32_t word, int bits) {
+#if defined(__CUDA_ARCH__)
+  uint64_t product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(word), "r"(1u << bits));
+  return static_cast<uint32_t>(product) | static_cast<uint32_t>(product >> 32);
+#else
+  return RotateLeft(word, bits);
+#endif
+}
+
 // Division by a run-time constant as a multiplication, for dividends in [0, 2^63).
 struct Divisor {
   int64_t value;

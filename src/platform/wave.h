@@ -46,6 +46,26 @@ MIOPS_DEVICE T ShuffleXor(T value, int mask) {
 #endif
 }
 
+// Keeps the compiler from moving code across this point. It would otherwise delay a load that was
+// meant to be early, to save registers.
+MIOPS_DEVICE void SchedulingFence() {
+#if defined(__CUDACC__)
+  __syncwarp();
+#elif defined(__HIP__)
+  __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
+// This thread's wave in its block. The compiler knows that all lanes agree on the result, so a
+// branch on it needs no handling for divergence.
+MIOPS_DEVICE int WaveIndex() {
+#if defined(__CUDACC__)
+  return __shfl_sync(~0u, threadIdx.x / kWave, 0);
+#else
+  return __builtin_amdgcn_readfirstlane(threadIdx.x / kWave);
+#endif
+}
+
 template <class T, int kMaxThreads>
 struct PerWave {
   T at[kMaxThreads / kWave];

@@ -1,5 +1,5 @@
-// Soft margin on the GPU. A block takes a tile. Where the tile is whole and its operands are dense
-// and aligned, all loads are issued at once; other tiles go a pack at a time through the layouts.
+// Soft margin on the GPU. A block takes a tile. Where the tile is whole and aligned, all its loads
+// are issued at once; other tiles go a pack at a time.
 // A sum has no atomics: blocks write partial sums, and a second kernel adds them in a fixed order.
 #include "elementwise/tile.h"
 #include "platform/wave.h"
@@ -21,17 +21,26 @@ MIOPS_DEVICE void ForEachPack(const Problem& p, int64_t first, int64_t end, bool
   constexpr int kSize = kPackSize<T>;
   const T* x = static_cast<const T*>(p.x);
   const Y* y = static_cast<const Y*>(p.y);
-  const Place place = p.y_layout.Locate(first);
-  if (allow_fast && Min(end - first, place.run) >= kTileSize<T> && place.step == 1 &&
-      IsAligned(x + first, 16) && IsAligned(y + place.offset, 16)) {
+  if (allow_fast && end - first >= kTileSize<T> && IsAligned(x + first, 16)) {
     Pack<T, kSize> xs[kPacksPerThread];
     Pack<Y, kSize> ys[kPacksPerThread];
     decltype(fetch(first, kSize)) fetched[kPacksPerThread];
     MIOPS_UNROLL
     for (int i = 0; i < kPacksPerThread; ++i) {
       xs[i] = LoadAligned<kSize>(x + first + PackOffset<T>(i));
-      ys[i] = LoadAligned<kSize>(y + place.offset + PackOffset<T>(i));
       fetched[i] = fetch(first + PackOffset<T>(i), kSize);
+    }
+    const Place place = p.y_layout.Locate(first);
+    if (place.run >= kTileSize<T> && place.step == 1 && IsAligned(y + place.offset, 16)) {
+      MIOPS_UNROLL
+      for (int i = 0; i < kPacksPerThread; ++i) {
+        ys[i] = LoadAligned<kSize>(y + place.offset + PackOffset<T>(i));
+      }
+    } else {
+      MIOPS_UNROLL
+      for (int i = 0; i < kPacksPerThread; ++i) {
+        ys[i] = Gather<kSize>(y, p.y_layout, first + PackOffset<T>(i), kSize);
+      }
     }
     MIOPS_UNROLL
     for (int i = 0; i < kPacksPerThread; ++i) {
@@ -43,7 +52,7 @@ MIOPS_DEVICE void ForEachPack(const Problem& p, int64_t first, int64_t end, bool
   for (int i = 0; i < kPacksPerThread && first + PackOffset<T>(i) < end; ++i) {
     const int64_t index = first + PackOffset<T>(i);
     const int count = static_cast<int>(Min<int64_t>(kSize, end - index));
-    const auto xs = Load<kSize>(x + index, count);
+    const auto xs = Load<kSize>(x + index, 0, count);
     const auto fetched = fetch(index, count);
     visit(index, count, xs, Gather<kSize>(y, p.y_layout, index, count), fetched);
   }
@@ -61,9 +70,9 @@ MIOPS_DEVICE void MapTile(const Problem& p, Fetch fetch, Formula formula) {
                       RealOf<T> values[kPackSize<T>];
                       MIOPS_UNROLL
                       for (int i = 0; i < kPackSize<T>; ++i) {
-                        values[i] = formula(Widen(x.at[i]), Widen(y.at[i]), fetched, i);
+                        values[i] = formula(Widen(x[i]), Widen(y[i]), fetched, i);
                       }
-                      Store(static_cast<T*>(p.result) + index, count, NarrowPack<T>(values));
+                      Store(static_cast<T*>(p.result) + index, 0, count, NarrowPack<T>(values));
                     });
 }
 
@@ -76,8 +85,8 @@ template <class T, class Y>
 __global__ __launch_bounds__(kBlockThreads) void GradientKernel(MIOPS_ARGUMENTS GradientProblem p) {
   const T* cotangent = static_cast<const T*>(p.cotangent);
   MapTile<T, Y>(
-      p, [&](int64_t index, int count) { return Load<kPackSize<T>>(cotangent + index, count); },
-      [](auto x, auto y, const auto& pack, int i) { return GradientOf(x, y, Widen(pack.at[i])); });
+      p, [&](int64_t index, int count) { return Load<kPackSize<T>>(cotangent + index, 0, count); },
+      [](auto x, auto y, const auto& pack, int i) { return GradientOf(x, y, Widen(pack[i])); });
 }
 
 template <class T, class Y>
@@ -145,7 +154,7 @@ __global__ __launch_bounds__(kBlockThreads) void SumKernel(MIOPS_ARGUMENTS SumAr
                         Real pack_sum = 0;
                         MIOPS_UNROLL
                         for (int i = 0; i < kPackSize<T>; ++i) {
-                          const Real loss = LossOf(Widen(x.at[i]), Widen(y.at[i]));
+                          const Real loss = LossOf(Widen(x[i]), Widen(y[i]));
                           pack_sum += counted >> i & 1 ? loss : 0;
                         }
                         tile_sum += pack_sum;

@@ -1,0 +1,32 @@
+"""The shapes of `cat` in real models, from MIOpen's tests (ROCm/MIOpen, MIT licence)."""
+
+# The model, the shape with None on the joined axis, and each operand's size there.
+MODEL_SHAPES = [
+    ("3dunet", (2, None, 128, 128, 128), [32, 32]),
+    ("bart", (32, 16, None, 64), [31, 1]),
+    ("bart", (32, 16, None, 64), [114, 1]),
+    ("deeplabv3m", (16, None, 32, 32), [256, 256, 256, 256]),
+    ("densenet", (64, None, 7, 7), [1056, 48, 48, 48, 48, 48, 48, 48]),
+    ("dlrm", (65536, None), [16, 351]),
+    ("gnmt", (512, 49, None), [1024, 1024]),
+    ("googlenet", (256, None, 14, 14), [112, 288, 64, 64]),
+    ("googlenet", (256, None, 7, 7), [256, 320, 128, 128]),
+    ("GPT", (None, 1024, 768), [2, 2, 2]),
+    ("fasterrcnn", (16, None, 1), [192000, 48000, 12000, 3000, 780]),
+    ("fasterrcnn", (3990480, 1, None), [1, 1, 1, 1]),
+    ("inceptionv3", (64, None, 8, 8), [320, 192, 768]),
+    ("maskrcnn", (12277440, None), [1, 1, 1, 1]),
+    ("maskrcnn", (6, None, 4), [182400, 45600, 11400, 2850, 741]),
+    ("maskrcnn", (None,), [255780, 255780, 255780, 255780, 255780, 255780]),
+    ("retinanet", (4, None, 91), [136800, 34200, 8550, 2223, 630]),
+    ("shufflenetv2", (256, None, 7, 7), [232, 232]),
+    ("shufflenetv2", (256, None, 14, 14), [116, 116]),
+    ("yolor", (2, None, 80, 80), [192, 192]),
+    ("yolor", (16, None, 20, 20), [320, 320]),
+    ("rnnt", (None, 1312), [4096, 4096]),
+    ("roberta", (None, 384), [9600, 128]),
+    ("ssd", (256, 81, None), [5776, 2166, 600, 150, 36, 4]),
+    ("stdc", (16, None, 32, 32), [256, 128, 64, 64]),
+    ("squeezenet", (1536, None, 13, 13), [256, 256]),
+    ("squeezenet", (724, None, 55, 55), [64, 64]),
+]

@@ -1,0 +1,128 @@
+"""Dropout and soft margin, alone."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from measure import (
+    DTYPES,
+    ON_GPU,
+    Row,
+    Run,
+    Table,
+    check_agreement,
+    copy_rate,
+    normal,
+    run_jax,
+    run_torch,
+)
+
+import jax_miops
+
+SIZE = 2**27 if ON_GPU else 2**24
+RATE = 0.1
+DTYPES_HERE = DTYPES if ON_GPU else DTYPES[:1]
+
+
+def flax_dropout(key: jax.Array, x: jax.Array) -> jax.Array:
+    return jnp.where(jax.random.bernoulli(key, 1 - RATE, x.shape), x / (1 - RATE), 0)
+
+
+def dropout() -> Iterator[Table]:
+    key, rows = jax.random.key(0), []
+    ours = functools.partial(jax_miops.dropout, rate=RATE)
+    for dtype in DTYPES_HERE:
+        x = normal((SIZE,), dtype)
+        copy, flax = run_jax(jnp.copy, x), run_jax(flax_dropout, key, x)
+        torch = run_torch(lambda torch, x: torch.nn.functional.dropout(x, RATE), x)
+
+        runs = {
+            "Philox": run_jax(ours, key, x),
+            "Philox backward": run_jax(
+                lambda key, x: jax.vjp(lambda x: ours(key, x), x)[1](x)[0], key, x
+            ),
+            "Philox, `fuse=True`": run_jax(functools.partial(ours, fuse=True), key, x),
+            "Philox, odd length": run_jax(ours, key, x[:-1]),
+            "Philox, `vmap` over odd rows": run_jax(
+                jax.vmap(ours), jax.random.split(key, 128), x.reshape(128, -1)[:, :-1]
+            ),
+            "Threefry": run_jax(functools.partial(ours, generator="threefry"), key, x),
+            "XORWOW": run_jax(functools.partial(ours, generator="xorwow"), key, x),
+        }
+        check_agreement(runs["Threefry"], flax, 2 * float(jnp.finfo(dtype).eps))
+        for name in ("Philox backward", "Philox, `fuse=True`"):
+            check_agreement(runs["Philox"], runs[name], 0)
+        for name, run in {**runs, "Flax": flax, "PyTorch": torch, "Copy": copy}.items():
+            rows.append(
+                {
+                    "Dtype": dtype,
+                    "Dropout": name,
+                    "Time": run.device,
+                    "Over a copy": run.device / copy.device,
+                }
+            )
+    yield Table("Dropout", f"2^{SIZE.bit_length() - 1} elements, forward unless said.", rows)
+
+
+def soft_margin() -> Iterator[Table]:
+    rows = []
+    for dtype in DTYPES_HERE:
+        x, y = normal((SIZE,), dtype), jnp.sign(normal((SIZE,), dtype, seed=1))
+        for reduction in ("none", "sum", "mean"):
+            rows += _soft_margin_rows(x, y, reduction, reduction)
+        rows += _soft_margin_rows(x[:-1], y[:-1], "mean", "mean, odd length")[2:]
+        rows += _soft_margin_rows(
+            x.reshape(-1, 1024), y[: SIZE // 1024, None], "mean", "mean, a label for each row"
+        )[2:]
+    yield Table("Soft margin", f"2^{SIZE.bit_length() - 1} elements.", rows)
+
+
+def _soft_margin_rows(x: jax.Array, y: jax.Array, reduction: str, name: str) -> list[Row]:
+    is_full = reduction == "none"
+    cotangent = normal(x.shape, str(x.dtype), seed=2) if is_full else jnp.float32(1)
+
+    def in_jax(ops: Any, wanted: slice) -> Run:
+        def both(x: jax.Array, y: jax.Array, cotangent: jax.Array) -> Any:
+            value, pull_back = jax.vjp(lambda x: ops.soft_margin_loss(x, y, reduction=reduction), x)
+            return (value, pull_back(cotangent)[0])[wanted]
+
+        return run_jax(both, x, y, cotangent)
+
+    def in_torch(torch: Any, x: Any, y: Any, cotangent: Any, gradient: bool) -> Any:
+        value = torch.nn.functional.soft_margin_loss(
+            x.requires_grad_(gradient), y.expand_as(x), reduction=reduction
+        )
+        return (
+            (value, *torch.autograd.grad(value, x, cotangent.to(value.dtype)))
+            if gradient
+            else (value,)
+        )
+
+    forward = x.nbytes * (1 + is_full) + y.nbytes
+    backward = x.nbytes * (2 + is_full) + y.nbytes
+    rows = []
+    for work, wanted, size in (
+        ("value", slice(1), forward),
+        ("gradient", slice(1, 2), backward),
+        ("both", slice(2), forward + backward),
+    ):
+        ours, xla, torch = in_jax(jax_miops, wanted), in_jax(jax_miops.reference, wanted), Run()
+        if work != "gradient":
+            torch = run_torch(functools.partial(in_torch, gradient=work == "both"), x, y, cotangent)
+        for other in (xla, torch):
+            check_agreement(ours, other, max(1e-4, 4 * float(jnp.finfo(x.dtype).eps)))
+        rows.append(
+            {
+                "Dtype": str(x.dtype),
+                "Reduction": name,
+                "Work": work,
+                "Ours": ours.device,
+                "XLA": xla.device,
+                "PyTorch": torch.device,
+                "Ours / floor": ours.device * copy_rate() / size,
+                "XLA / ours": xla.device / ours.device,
+            }
+        )
+    return rows

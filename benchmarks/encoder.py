@@ -1,0 +1,82 @@
+"""One training step of a speech encoder, where a custom call costs the fusions that it breaks."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from ctc_peers import Batch, Shape
+from measure import Run, Table, check_agreement, normal, run_jax
+
+import jax_miops.linen
+import jax_miops.optax
+
+SHAPE = Shape(rows=32, frames=800, classes=32, labels=250)
+WIDTH, HEADS, LAYERS, FEATURES, RATE = 512, 8, 6, 80, 0.1
+
+
+class Encoder(nn.Module):
+    dropout: Callable[[], nn.Module]
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        dense = functools.partial(nn.Dense, dtype=jnp.bfloat16)
+        norm = functools.partial(nn.LayerNorm, dtype=jnp.bfloat16)
+        x = dense(WIDTH)(x)
+        for _ in range(LAYERS):
+            qkv = dense(3 * WIDTH)(norm()(x)).reshape(*x.shape[:2], 3, HEADS, -1)
+            attended = jax.nn.dot_product_attention(
+                *jnp.unstack(qkv, axis=2), implementation="cudnn"
+            )
+            x += self.dropout()(dense(WIDTH)(attended.reshape(x.shape)))
+            hidden = self.dropout()(nn.gelu(dense(4 * WIDTH)(norm()(x))))
+            x += self.dropout()(dense(WIDTH)(hidden))
+        return dense(SHAPE.classes)(norm()(x)).astype(jnp.float32)
+
+
+def step() -> Iterator[Table]:
+    x, key, labels = (
+        normal((*SHAPE[:2], FEATURES), "bfloat16"),
+        jax.random.key(0),
+        Batch.of(SHAPE).labels,
+    )
+    flax = functools.partial(nn.Dropout, RATE, deterministic=False)
+    ours = functools.partial(jax_miops.linen.Dropout, RATE, deterministic=False)
+    fused = functools.partial(ours, fuse=True)
+    off = functools.partial(flax, deterministic=True)
+    params = jax.jit(Encoder(off).init)(key, x)
+
+    def run(dropout: Any, ctc_loss: Any = None) -> Run:
+        def loss(params: Any, key: jax.Array, x: jax.Array, labels: jax.Array) -> jax.Array:
+            logits = Encoder(dropout).apply(params, x, rngs={"dropout": key})
+            if ctc_loss is None:
+                return jnp.mean(logits**2)
+            return ctc_loss(logits, jnp.zeros(SHAPE[:2]), labels, jnp.zeros(labels.shape)).mean()
+
+        measured = run_jax(jax.value_and_grad(loss), params, key, x, labels)
+        return measured._replace(result=measured.result[0])
+
+    runs = {"None": run(off), "Flax": run(flax), "Ours": run(ours), "Ours, `fuse=True`": run(fused)}
+    base, with_flax = runs["None"].wall, runs["Flax"].wall
+    rows = [
+        {
+            "Dropout": name,
+            "Step": each.wall,
+            "Added, as a share of Flax's": (each.wall - base) / (with_flax - base),
+            "Temporary MB": each.temp_mb,
+        }
+        for name, each in runs.items()
+    ]
+    yield Table("Encoder step with each dropout", "Wall time, with a squared-output loss.", rows)
+
+    peers, both = run(flax, optax.ctc_loss), run(fused, jax_miops.optax.ctc_loss)
+    check_agreement(both, peers, 0.05)  # The masks differ.
+    row = {
+        "Flax and optax": peers.wall,
+        "Our fused dropout and CTC": both.wall,
+        "Ratio": peers.wall / both.wall,
+    }
+    yield Table("Encoder step with CTC", "Wall time, with 250 labels a row.", [row])

@@ -1,0 +1,62 @@
+"""Times each op beside its peers and a plain copy, and checks that their results agree."""
+
+import argparse
+import importlib
+import importlib.metadata
+import os
+from pathlib import Path
+
+# PyTorch needs part of the GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import report
+from measure import ON_GPU, peer
+
+# Each section's module and function, and whether it is quick enough for a CPU.
+SECTIONS = {
+    "ctc": ("ctc", "speed", True),
+    "ctc-variants": ("ctc", "variants", False),
+    "ctc-accuracy": ("ctc", "accuracy", False),
+    "ctc-sweep": ("ctc", "sweep", False),
+    "ctc-align": ("ctc", "alignment", False),
+    "dropout": ("elementwise", "dropout", True),
+    "encoder": ("encoder", "step", False),
+    "soft-margin": ("elementwise", "soft_margin", True),
+    "cat": ("cat", "speed", True),
+    "cat-models": ("cat", "models", False),
+    "cat-compile": ("cat", "compile_time", True),
+}
+
+
+def header() -> str:
+    machine = jax.devices()[0].device_kind if ON_GPU else f"{os.cpu_count()} CPU cores"
+    names = ["jax", *filter(peer, ("optax", "flax", "torch"))]
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in names)
+    return (
+        f"# Results on {machine}\n\n`python benchmarks/run.py` wrote this page, with {versions}.\n"
+        f"Times are {'device' if ON_GPU else 'wall'} microseconds unless said. "
+        "[Benchmarks](benchmarks.md) has the method.\n"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"some of: {', '.join(SECTIONS)}")
+    parser.add_argument("--page", type=Path, help="a Markdown page in which to replace the tables")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"unknown section {unknown.pop()}")
+    print(header())
+    for name in options.sections or [n for n, (*_, on_cpu) in SECTIONS.items() if ON_GPU or on_cpu]:
+        if name == "encoder" and not (peer("flax") and peer("optax")):
+            continue
+        module, function, _ = SECTIONS[name]
+        for table in getattr(importlib.import_module(module), function)():
+            print(text := report.render(*table), flush=True)
+            if options.page:
+                report.update(options.page, header(), text)
+
+
+if __name__ == "__main__":
+    main()

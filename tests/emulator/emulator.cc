@@ -1,0 +1,167 @@
+// Runs a GPU block on the host, with a fiber for each thread. A wave runs as far as it can before
+// the next one starts, which is the least forgiving order that hardware could choose.
+#include "emulator.h"
+
+#include <hip/hip_runtime.h>
+
+#include <boost/context/fiber.hpp>
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+dim3 threadIdx, blockIdx, blockDim;
+
+namespace emulator {
+
+bool run_in_reverse = false;
+
+namespace {
+
+using boost::context::fiber;
+
+constexpr size_t kSharedLimit = 64 << 10;  // AMD's.
+constexpr unsigned kThreadLimit = 1024;
+constexpr size_t kStackBytes = 64 << 10;
+constexpr int kPoison = 0xff;  // NaN in every float type.
+
+enum class Status { kRunnable, kAtShuffle, kAtBarrier, kDone };
+
+struct Thread {
+  fiber context, scheduler;
+  Status status;
+  const char* file;  // Of the barrier.
+  int line;
+  int value, source_lane, shuffled;
+};
+
+struct Allocation {
+  std::unique_ptr<char[]> bytes;
+  size_t size;
+};
+
+std::mutex one_launch_at_a_time;
+Thread* current;
+std::map<const void*, Allocation> shared_memory;
+
+struct ReusedStack {
+  unsigned thread;
+
+  boost::context::stack_context allocate() {
+    static char* const stacks = new char[kThreadLimit * kStackBytes];
+    boost::context::stack_context stack;
+    // The offset spreads the stacks' tops over the cache's sets.
+    stack.size = kStackBytes - thread % 16 * 256;
+    stack.sp = stacks + thread * kStackBytes + stack.size;
+    return stack;
+  }
+  void deallocate(boost::context::stack_context&) {}
+};
+
+void Suspend(Status status) {
+  Thread* self = current;
+  self->status = status;
+  self->scheduler = std::move(self->scheduler).resume();
+}
+
+// Runs a wave until every lane is at a barrier or done.
+hipError_t RunWave(Thread* lanes, int wave, unsigned first_thread) {
+  while (true) {
+    int at_shuffle = 0;
+    for (int i = 0; i < wave; ++i) {
+      const int lane = run_in_reverse ? wave - 1 - i : i;
+      current = &lanes[lane];
+      threadIdx = first_thread + lane;
+      if (current->status != Status::kDone) current->context = std::move(current->context).resume();
+      at_shuffle += lanes[lane].status == Status::kAtShuffle;
+    }
+    if (at_shuffle == 0) return hipSuccess;
+    if (at_shuffle < wave) return "part of a wave skipped a shuffle";
+    for (int i = 0; i < wave; ++i) lanes[i].shuffled = lanes[lanes[i].source_lane].value;
+  }
+}
+
+hipError_t RunBlock(int wave, const std::function<void()>& kernel) {
+  for (auto& [site, memory] : shared_memory) memset(memory.bytes.get(), kPoison, memory.size);
+  std::vector<Thread> threads(blockDim.x);
+  for (unsigned i = 0; i < blockDim.x; ++i) {
+    threads[i].context = fiber(std::allocator_arg, ReusedStack{i}, [&, i](fiber&& scheduler) {
+      threads[i].scheduler = std::move(scheduler);
+      kernel();
+      threads[i].status = Status::kDone;
+      return std::move(threads[i].scheduler);
+    });
+  }
+  while (threads[0].status != Status::kDone) {
+    for (unsigned i = 0; i < blockDim.x; i += wave) {
+      const unsigned first = run_in_reverse ? blockDim.x - wave - i : i;
+      if (hipError_t error = RunWave(&threads[first], wave, first)) return error;
+    }
+    for (const Thread& thread : threads) {
+      if (thread.status != threads[0].status || thread.file != threads[0].file ||
+          thread.line != threads[0].line) {
+        return "part of a block skipped a barrier";
+      }
+    }
+  }
+  size_t shared_bytes = 0;
+  for (auto& [site, memory] : shared_memory) shared_bytes += memory.size;
+  return shared_bytes > kSharedLimit ? "too much shared memory" : hipSuccess;
+}
+
+}  // namespace
+
+void Barrier(const char* file, int line) {
+  current->file = file;
+  current->line = line;
+  Suspend(Status::kAtBarrier);
+}
+
+int Shuffle(int value, int source_lane) {
+  current->value = value;
+  current->source_lane = source_lane;
+  Suspend(Status::kAtShuffle);
+  return current->shuffled;
+}
+
+void* SharedMemory(const void* site, size_t bytes) {
+  Allocation& memory = shared_memory[site];
+  if (!memory.bytes) {
+    memory = {std::make_unique<char[]>(bytes), bytes};
+    memset(memory.bytes.get(), kPoison, bytes);
+  }
+  return memory.bytes.get();
+}
+
+std::map<std::string, long>& KernelRuns() {
+  static std::map<std::string, long> runs;
+  return runs;
+}
+
+long* RegisterKernel(const char* name) { return &KernelRuns()[name]; }
+
+hipError_t Run(int wave, unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
+  if (blocks == 0 || threads == 0) return "an empty grid";
+  if (threads > kThreadLimit) return "too many threads";
+  if (threads % wave != 0) return "a block that ends in part of a wave";
+  const std::lock_guard lock(one_launch_at_a_time);
+  shared_memory.clear();
+  blockDim = threads;
+  for (unsigned i = 0; i < blocks; ++i) {
+    blockIdx = run_in_reverse ? blocks - 1 - i : i;
+    if (hipError_t error = RunBlock(wave, kernel)) return error;
+  }
+  return hipSuccess;
+}
+
+std::string Misbehave(const std::string& fault) {
+  const unsigned threads = fault == "threads" ? 2 * kThreadLimit : 128;
+  const hipError_t error = Run(EMULATOR_WAVE, fault == "grid" ? 0 : 1, threads, [&] {
+    if (fault == "shared") SharedMemory(&fault, kSharedLimit + 1);
+    if (fault == "barrier" && threadIdx.x < 64) __syncthreads();
+    if (fault == "shuffle" && threadIdx.x > 0) __shfl_xor(0, 1);
+  });
+  return error ? error : "";
+}
+
+}  // namespace emulator
