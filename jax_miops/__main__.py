@@ -1,0 +1,5 @@
+import sys
+
+from jax_miops.driver.main import main
+
+sys.exit(main())
