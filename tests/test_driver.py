@@ -152,6 +152,8 @@ def test_rms_range():
         ("catfp32 -dims 2,32,128 -F 1", "catfp32"),
         ("ctc --batch 3", "--batch"),
         ("ctc -n", "expected one argument"),
+        ("ctc -n --", "expected one argument"),
+        ("cat -1 99999999999999999999", "at most"),
         ("ctc -n 4x", "'4x'"),
         ("ctc -n 0", "at least 1"),
         ("ctc -k 20,x", "'20,x'"),

@@ -42,7 +42,7 @@ def attach_values(arguments: Iterable[str]) -> list[str]:
     """Turns `-d -1` into `-d=-1`. Otherwise argparse would take the value for cat's flag `-1`."""
     attached: list[str] = []
     for argument in arguments:
-        if attached and _TAKES_A_VALUE.fullmatch(attached[-1]):
+        if attached and argument != "--" and _TAKES_A_VALUE.fullmatch(attached[-1]):
             attached[-1] += f"={argument}"
         else:
             attached.append(argument)
@@ -72,4 +72,4 @@ def _sizes(text: str, separator: str, example: str) -> tuple[int, ...]:
     sizes = re.split(separator, text)
     if not all(size.isdecimal() for size in sizes):
         raise argparse.ArgumentTypeError(f"must be sizes such as {example}, got {text!r}")
-    return tuple(map(int, sizes))
+    return tuple(map(integer(0), sizes))
