@@ -56,7 +56,14 @@ def step() -> Iterator[Table]:
                 return jnp.mean(logits**2)
             return ctc_loss(logits, jnp.zeros(SHAPE[:2]), labels, jnp.zeros(labels.shape)).mean()
 
-        measured = run_jax(jax.value_and_grad(loss), params, key, x, labels)
+        measured = run_jax(
+            jax.value_and_grad(loss),
+            params,
+            key,
+            x,
+            labels,
+            least_repeats=5 if ctc_loss is optax.ctc_loss else 40,
+        )
         return measured._replace(result=measured.result[0])
 
     runs = {"None": run(off), "Flax": run(flax), "Ours": run(ours), "Ours, `fuse=True`": run(fused)}
@@ -66,6 +73,7 @@ def step() -> Iterator[Table]:
             "Dropout": name,
             "Step": each.wall,
             "Added, as a share of Flax's": (each.wall - base) / (with_flax - base),
+            "Device time": each.device,
             "Temporary MB": each.temp_mb,
         }
         for name, each in runs.items()

@@ -49,11 +49,11 @@ def normal(shape: tuple[int, ...], dtype: str = "float32", seed: int = 0) -> jax
     return jax.random.normal(jax.random.key(seed), shape, jnp.float32).astype(dtype)
 
 
-def run_jax(function: Callable[..., Any], *arguments: Any) -> Run:
+def run_jax(function: Callable[..., Any], *arguments: Any, least_repeats: int = 2) -> Run:
     arguments = jax.device_put(arguments)
     jitted = jax.jit(function)
     memory = jitted.lower(*arguments).compile().memory_analysis()
-    timing = _time(lambda: jax.block_until_ready(jitted(*arguments)))
+    timing = _time(lambda: jax.block_until_ready(jitted(*arguments)), least_repeats)
     return Run(jitted(*arguments), timing.device, timing.wall, memory.temp_size_in_bytes / 1e6)
 
 
@@ -75,12 +75,14 @@ def run_torch(function: Callable[..., Any], *arguments: Any) -> Run:
     return Run(jax.block_until_ready(result), timing.device, timing.wall)
 
 
-def _time(call: Callable[[], Any]) -> Timing:
+def _time(call: Callable[[], Any], least_repeats: int = 2) -> Timing:
     call()
     start = time.perf_counter()
     call()
     seconds = 0.1 if ON_GPU else 1
-    timing = time_calls(call, int(np.clip(seconds / (time.perf_counter() - start), 2, 50)))
+    timing = time_calls(
+        call, int(np.clip(seconds / (time.perf_counter() - start), least_repeats, 50))
+    )
     if os.environ.get("MIOPS_SHOW_KERNELS") and any("miops" in name for name in timing.kernels):
         for name, microseconds in timing.kernels.items():
             print(f"{microseconds:10.1f} {name}", file=sys.stderr)

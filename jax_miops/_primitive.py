@@ -65,7 +65,7 @@ def define_primitive(
             function = functools.partial(kernel, devices=_device_count(ctx))
         return mlir.lower_fun(function)(ctx, *operands, **params)
 
-    def batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], **params: Any) -> Any:
+    def batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], /, **params: Any) -> Any:
         mapped = any(dim is not None for dim in dims)
         if mapped:
             operands = [

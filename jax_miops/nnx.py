@@ -65,6 +65,10 @@ class Dropout(nnx.Dropout):
             raise ValueError(
                 "Dropout needs `rngs` to train: pass it to the constructor or the call"
             )
+        if not isinstance(source, nnx.Rngs | nnx.RngStream | jax.Array):
+            raise TypeError(
+                f"rngs must be Rngs, an RngStream or a key, got {type(source).__name__}"
+            )
         if isinstance(source, nnx.Rngs):
             source = source[self.rng_collection]
         return source() if isinstance(source, nnx.RngStream) else source

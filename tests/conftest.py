@@ -28,3 +28,10 @@ def dtype(request):
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def one_device():
+    """Traces as on a machine with one device, although the tests give the CPU eight."""
+    with jax.set_mesh(jax.sharding.Mesh(jax.devices()[:1], "only")):
+        yield

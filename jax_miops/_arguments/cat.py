@@ -8,7 +8,7 @@ from jax_miops._arguments import common
 
 def parse(arrays: Any, axis: int | None) -> tuple[list[Any], int]:
     """Returns the arrays and a non-negative axis. As in jnp, `axis=None` flattens them."""
-    if not isinstance(arrays, Iterable):
+    if not isinstance(arrays, Iterable) or getattr(arrays, "ndim", 1) == 0:
         raise TypeError(f"arrays must be a sequence of arrays, got {type(arrays).__name__}")
     parts = [common.as_array(f"arrays[{i}]", array) for i, array in enumerate(arrays)]
     if not parts:

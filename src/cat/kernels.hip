@@ -5,6 +5,7 @@
 // are, and only shared memory sees the interleaving, in units of the largest size that divides
 // every width and address. Splitting is the same in reverse.
 #include "cat/cat.h"
+#include "cat/run.h"
 #include "elementwise/tile.h"
 
 namespace miops::cat {
@@ -16,6 +17,13 @@ constexpr int kMaxParts = 224;
 // pieces do so for free.
 constexpr int kTilePacks = kBlockThreads * kPacksPerThread - 32;
 
+// Caps the registers, so that enough blocks overlap their barriers.
+template <class Unit>
+constexpr int kBlocksPerProcessor = sizeof(Unit) == 16   ? 6
+                                    : sizeof(Unit) == 16 ? 6
+                                    : sizeof(Unit) == 1  ? 4
+                                                         : 5;
+
 // Sizes and positions count units from here on.
 struct Arguments {
   void* joined;  // At this launch's first column.
@@ -23,12 +31,10 @@ struct Arguments {
   int64_t rows;
   Divisor width;  // Of this launch's parts together.
   int count;
-  void* parts[kMaxParts];
-  int64_t columns[kMaxParts + 1];
-};
-
-struct alignas(16) Unit16 {
-  uint32_t words[4];
+  struct {
+    void* data;
+    int64_t column;
+  } parts[kMaxParts + 1];
 };
 
 // Where a piece is in its part. `first` is the aligned address at or before its first unit.
@@ -51,7 +57,7 @@ struct alignas(16) Piece {
 };
 
 struct Shared {
-  Unit16 tile[kTilePacks];
+  uint4 tile[kTilePacks];
   Source sources[kMaxParts];
   Piece pieces[kMaxParts];
   int first_packs[kMaxParts];
@@ -76,28 +82,34 @@ class Tile {
     pieces_ = a.count;
     if (column_ + size_ <= a.width.value) {
       first_part_ = PartAt(column_);
-      const bool has_one_piece = column_ + size_ <= a.columns[first_part_ + 1];
+      const bool has_one_piece = column_ + size_ <= a.parts[first_part_ + 1].column;
       pieces_ = has_one_piece ? 1 : PartAt(column_ + size_ - 1) - first_part_ + 1;
     }
   }
 
-  // Most tiles of wide parts lie within one row of one part, and need no staging.
+  // Most tiles of wide parts lie within one row of one or two parts, and need no staging.
   template <Direction kDirection>
   MIOPS_DEVICE bool CopyDirectly() const {
-    if (pieces_ != 1 || size_ != kUnits || column_ + size_ > a_.width.value) return false;
-    Unit* joined = Joined() + row_ * a_.pitch + column_;
-    Unit* part =
-        PartData(first_part_) + row_ * PartWidth(first_part_) + (column_ - a_.columns[first_part_]);
-    if (!IsAligned(joined, 16) || !IsAligned(part, 16)) return false;
-    CopyPacks<kDirection>(joined, [=](int unit) { return part + unit; });
+    if (pieces_ > 2 || column_ + size_ > a_.width.value) return false;
+    MIOPS_NO_UNROLL
+    for (int part = first_part_; part < first_part_ + pieces_; ++part) {
+      const int64_t left = Max(column_, a_.parts[part].column);
+      const int size = static_cast<int>(Min(column_ + size_, a_.parts[part + 1].column) - left);
+      Unit* joined = Joined() + row_ * a_.pitch + left;
+      Unit* own = PartData(part) + row_ * PartWidth(part) + (left - a_.parts[part].column);
+      kDirection == Direction::kJoin ? CopyRun(joined, own, size) : CopyRun(own, joined, size);
+    }
     return true;
   }
 
   MIOPS_DEVICE void DescribePieces() const {
     if (static_cast<int>(threadIdx.x) >= pieces_) return;
-    const int part = first_part_ + threadIdx.x;
-    const int64_t left = a_.columns[part];
-    const int64_t width = PartWidth(part);
+    // Read as arguments, different entries would be fetched for one lane at a time.
+    const auto* part = a_.parts + first_part_ + threadIdx.x;
+    KeepInRegister(part);
+    Unit* data = static_cast<Unit*>(part->data);
+    const int64_t left = part->column;
+    const int64_t width = part[1].column - left;
     const int64_t last_row = a_.width.Divide(first_ + size_);
     const int64_t last_column = first_ + size_ - last_row * a_.width.value;
     const int64_t begin = row_ * width + Clamp<int64_t>(column_ - left, 0, width);
@@ -123,11 +135,10 @@ class Tile {
     // The units of the pieces before this one have a closed form, so no scan is needed.
     const int64_t before = (last_row - row_) * left + Min(last_column, left) - Min(column_, left);
     const int first_pack = PacksBound(static_cast<int>(before), threadIdx.x);
-    const int lead = Lead<kSize>(PartData(part) + begin);
+    const int lead = Lead<kSize>(data + begin);
     shared_.first_packs[threadIdx.x] = first_pack;
-    shared_.sources[threadIdx.x] = {PartData(part) + begin - lead, first_pack,
-                                    static_cast<short>(lead), begin >= lead,
-                                    end + kSize <= a_.rows * width};
+    shared_.sources[threadIdx.x] = {data + begin - lead, first_pack, static_cast<short>(lead),
+                                    begin >= lead, end + kSize <= a_.rows * width};
   }
 
   MIOPS_DEVICE void LoadPieces() const {
@@ -169,11 +180,13 @@ class Tile {
     });
   }
 
-  template <Direction kDirection>
-  MIOPS_DEVICE void CopyJoined() const {
+  // `meanwhile` runs while the loads are in flight.
+  template <Direction kDirection, class Work>
+  MIOPS_DEVICE void CopyJoined(Work meanwhile) const {
     if (size_ == kUnits && (a_.pitch == a_.width.value || a_.rows == 1)) {
-      return CopyPacks<kDirection>(Joined() + origin_, [&](int unit) { return Staged(unit); });
+      return CopyWholeTile<kDirection>(meanwhile);
     }
+    meanwhile();
     // The tile is cut short, or other launches' parts lie between its rows.
     for (int i = threadIdx.x; i < size_; i += kBlockThreads) {
       const int64_t row = a_.width.Divide(first_ + i);
@@ -230,14 +243,21 @@ class Tile {
   }
   MIOPS_DEVICE Unit* Staged(int unit) const { return StagedByte(unit * sizeof(Unit)); }
   MIOPS_DEVICE Unit* Joined() const { return static_cast<Unit*>(a_.joined); }
-  MIOPS_DEVICE Unit* PartData(int part) const { return static_cast<Unit*>(a_.parts[part]); }
-  MIOPS_DEVICE int64_t PartWidth(int part) const { return a_.columns[part + 1] - a_.columns[part]; }
+  MIOPS_DEVICE Unit* PartData(int part) const { return static_cast<Unit*>(a_.parts[part].data); }
+  MIOPS_DEVICE int64_t PartWidth(int part) const {
+    return a_.parts[part + 1].column - a_.parts[part].column;
+  }
 
+  // The arguments are slow to read at first, so the search starts where equal widths would put it.
   MIOPS_DEVICE int PartAt(int64_t column) const {
-    int part = 0;
+    const int guess = static_cast<int>(a_.width.Divide(column * a_.count));
+    int part = Max(guess - 2, 0);
+    int end = Min(guess + 2, a_.count);
+    if (column < a_.parts[part].column) part = 0;
+    if (column >= a_.parts[end].column) end = a_.count;
     MIOPS_NO_UNROLL
-    for (int count = a_.count; count > 1; count -= count / 2) {
-      if (a_.columns[part + count / 2] <= column) part += count / 2;
+    for (int count = end - part; count > 1; count -= count / 2) {
+      if (a_.parts[part + count / 2].column <= column) part += count / 2;
     }
     return part;
   }
@@ -275,20 +295,21 @@ class Tile {
     }
   }
 
-  // Copies a whole tile to or from the joined matrix. other(unit) is the address on the other side.
-  template <Direction kDirection, class Other>
-  static MIOPS_DEVICE void CopyPacks(Unit* joined, Other other) {
+  template <Direction kDirection, class Work>
+  MIOPS_DEVICE void CopyWholeTile(Work meanwhile) const {
     constexpr bool kJoins = kDirection == Direction::kJoin;
+    Unit* joined = Joined() + origin_;
     UnitPack packs[kPacksPerThread];
     MIOPS_UNROLL
     for (int i = 0; i < kPacksPerThread; ++i) {
       const int unit = Min(PackOffset<Unit>(i), kUnits - kSize);
-      packs[i] = LoadAligned<kSize>(kJoins ? other(unit) : joined + unit);
+      packs[i] = LoadAligned<kSize>(kJoins ? Staged(unit) : joined + unit);
     }
+    meanwhile();
     MIOPS_UNROLL
     for (int i = 0; i < kPacksPerThread; ++i) {
       const int unit = PackOffset<Unit>(i);
-      if (unit < kUnits) StoreAligned(kJoins ? joined + unit : other(unit), packs[i]);
+      if (unit < kUnits) StoreAligned(kJoins ? joined + unit : Staged(unit), packs[i]);
     }
   }
 
@@ -299,7 +320,8 @@ class Tile {
 };
 
 template <class Unit, Direction kDirection>
-__global__ __launch_bounds__(kBlockThreads) void CopyKernel(MIOPS_ARGUMENTS Arguments a) {
+__global__ __launch_bounds__(kBlockThreads, kBlocksPerProcessor<Unit>) void CopyKernel(
+    MIOPS_ARGUMENTS Arguments a) {
   MIOPS_SHARED(Shared, shared);
   const Tile<Unit> tile(a, shared);
   if (tile.template CopyDirectly<kDirection>()) return;
@@ -308,10 +330,14 @@ __global__ __launch_bounds__(kBlockThreads) void CopyKernel(MIOPS_ARGUMENTS Argu
     __syncthreads();
     tile.LoadPieces();
     __syncthreads();
-    tile.template CopyJoined<kDirection>();
+    tile.template CopyJoined<kDirection>([] {});
   } else {
-    tile.template CopyJoined<kDirection>();
-    tile.DescribePieces();
+    // Whole packs need many resident blocks, which leaves no registers to overlap the two.
+    constexpr bool kOverlaps = sizeof(Unit) < 16;
+    tile.template CopyJoined<kDirection>([&] {
+      if (kOverlaps) tile.DescribePieces();
+    });
+    if (!kOverlaps) tile.DescribePieces();
     __syncthreads();
     tile.StorePieces();
   }
@@ -322,13 +348,13 @@ void CopyParts(Device device, const Problem& p, const Part* parts, int count) {
   constexpr int64_t kBytes = sizeof(Unit);
   Arguments a{};
   for (int i = 0; i < count; ++i) {
-    a.parts[i] = parts[i].data;
-    a.columns[i + 1] = a.columns[i] + parts[i].width / kBytes;
+    a.parts[i].data = parts[i].data;
+    a.parts[i + 1].column = a.parts[i].column + parts[i].width / kBytes;
   }
   a.joined = p.joined + parts[0].column;
   a.pitch = p.width / kBytes;
   a.rows = p.rows;
-  a.width = Divisor::Of(a.columns[count]);
+  a.width = Divisor::Of(a.parts[count].column);
   a.count = count;
   const int64_t tiles =
       CeilDiv(Lead<kPackSize<Unit>>(static_cast<Unit*>(a.joined)) + a.rows * a.width.value,
@@ -343,7 +369,7 @@ void CopyParts(Device device, const Problem& p, const Part* parts, int count) {
 void Copy(Device device, const Problem& p) {
   uintptr_t bits = reinterpret_cast<uintptr_t>(p.joined);
   for (const Part& part : p.parts) bits |= reinterpret_cast<uintptr_t>(part.data) | part.width;
-  const auto copy = bits % 16 == 0  ? CopyParts<Unit16>
+  const auto copy = bits % 16 == 0  ? CopyParts<uint4>
                     : bits % 4 == 0 ? CopyParts<uint32_t>
                     : bits % 2 == 0 ? CopyParts<uint16_t>
                                     : CopyParts<uint8_t>;

@@ -51,25 +51,32 @@ struct Shared {
 };
 
 // One thread's part of the softmax statistics.
-template <class T, class Real>
+template <int kPacks, class T, class Real>
 MIOPS_DEVICE void ScanClasses(const T* logits, int classes, int member, int width, Real& top,
                               ExpSum<Real>& sum) {
   for (int first = member * kLogitsPack - Lead<kLogitsPack>(logits); first < classes;
-       first += width * kLogitsPerThread) {
-    Pack<T, kLogitsPack> packs[kLogitsPacks];
-    MIOPS_UNROLL
-    for (int i = 0; i < kLogitsPacks; ++i) {
-      const int at = first + i * width * kLogitsPack;
-      packs[i] = Load<kLogitsPack>(logits + at, -at, classes - at, Narrow<T>(-kInfinity<Real>));
+       first += width * kPacks * kLogitsPack) {
+    Pack<T, kLogitsPack> packs[kPacks];
+    if (first >= 0 && first + ((kPacks - 1) * width + 1) * kLogitsPack <= classes) {
+      MIOPS_UNROLL
+      for (int i = 0; i < kPacks; ++i)
+        packs[i] = LoadAligned<kLogitsPack>(logits + first + i * width * kLogitsPack);
+    } else {
+      MIOPS_UNROLL
+      for (int i = 0; i < kPacks; ++i) {
+        const int at = first + i * width * kLogitsPack;
+        packs[i] = Load<kLogitsPack>(logits + at, -at, classes - at, Narrow<T>(-kInfinity<Real>));
+      }
     }
     const Real old_top = top;
     MIOPS_UNROLL
-    for (int i = 0; i < kLogitsPerThread; ++i)
+    for (int i = 0; i < kPacks * kLogitsPack; ++i) {
       top = ::fmax(top, Widen(packs[i / kLogitsPack][i % kLogitsPack]));
+    }
     sum.Rebase(old_top, top);
     Real rest = 0;
     MIOPS_UNROLL
-    for (int i = 0; i < kLogitsPerThread; ++i) {
+    for (int i = 0; i < kPacks * kLogitsPack; ++i) {
       const Real below = Widen(packs[i / kLogitsPack][i % kLogitsPack]) - top;
       const Real term = Exp2(below * static_cast<Real>(kLog2E));
       below == 0 ? sum.ties += 1 : rest += term;
@@ -109,7 +116,9 @@ __global__ __launch_bounds__(kBlockThreads) void EmissionKernel(MIOPS_ARGUMENTS 
   Real own_top = kLowest<Real>;
   ExpSum<Real> sum{0, 0};
   if (slot >= 0 && p.apply_softmax) {
-    ScanClasses(logits, p.classes, member, width, own_top, sum);
+    p.classes < width* kLogitsPack
+        ? ScanClasses<1>(logits, p.classes, member, width, own_top, sum)
+        : ScanClasses<kLogitsPacks>(logits, p.classes, member, width, own_top, sum);
   } else if (slot >= 0) {
     MIOPS_NO_UNROLL
     for (int position = member; position <= row.labels.count; position += width) {
@@ -132,15 +141,22 @@ __global__ __launch_bounds__(kBlockThreads) void EmissionKernel(MIOPS_ARGUMENTS 
 
   Scaled<Real>* emissions = row.emissions + int64_t{slot} * row.columns;
   for (int first = member; first < row.columns; first += width * kColumnsPerThread) {
-    Real scores[kColumnsPerThread];
+    // Separate loops keep all of a round's loads in flight together.
+    int classes[kColumnsPerThread];
+    T scores[kColumnsPerThread];
     MIOPS_UNROLL
     for (int i = 0; i < kColumnsPerThread; ++i) {
-      scores[i] = Widen(logits[row.ClassOf(Min(first + i * width, row.columns - 1))]);
+      const int column = first + i * width;
+      classes[i] = row.by_class ? column : p.blank;
+      if (!row.by_class && column < row.labels.count) classes[i] = row.labels.values[column];
     }
+    MIOPS_UNROLL
+    for (int i = 0; i < kColumnsPerThread; ++i)
+      scores[i] = logits[Clamp(classes[i], 0, p.classes - 1)];
     MIOPS_UNROLL
     for (int i = 0; i < kColumnsPerThread; ++i) {
       if (first + i * width < row.columns)
-        emissions[first + i * width] = Scaled<Real>::Exp(scores[i], top);
+        emissions[first + i * width] = Scaled<Real>::Exp(Widen(scores[i]), top);
     }
   }
 }
@@ -149,12 +165,15 @@ template <class T>
 void LaunchEmissions(Device device, const LossProblem& p) {
   // A narrow team that takes several rounds leaves fewer lanes idle in the last one.
   constexpr int kMostRounds = 8;
+  // With narrower teams, so many frames are in flight that they leave the cache before their labels
+  // are gathered.
+  constexpr int64_t kLeastWanted = 32;
   constexpr int64_t kEnoughThreads = 1 << 17;  // To fill a large GPU.
   const int64_t frames = Max<int64_t>(1, p.rows * p.frames);
   const int64_t useful = Max(CeilDiv(PackedClasses(p, p.logits, sizeof(T)), kLogitsPerThread),
                              CeilDiv(Min(p.classes, p.label_width + 1), kColumnsPerThread));
   const int64_t wanted =
-      Max(Max<int64_t>(kWidestWave, CeilDiv(useful, kMostRounds)), kEnoughThreads / frames);
+      Max(Max(kLeastWanted, CeilDiv(useful, kMostRounds)), kEnoughThreads / frames);
   const int bits = TeamBits(Min(useful, wanted));
   const int64_t blocks_per_row = CeilDiv(Max(1, PaddedFrames(p.frames)), kBlockThreads >> bits);
   if (p.frame_mask) {

@@ -13,9 +13,8 @@
 namespace miops::ctc {
 namespace {
 
-// Both directions of a short row put at most two 32-lane waves on each of a multiprocessor's four
-// schedulers, which is about what their latency hides.
-constexpr int kShortPairs = 128;
+// Both directions of a short row give each of a multiprocessor's four schedulers at most one wave.
+constexpr int kShortPairs = 64;
 // Takes labels padded to 512, and leaves a thread 96 registers.
 constexpr int kMediumPairs = 640;
 constexpr int kMeetThreads = 1024;
@@ -25,13 +24,12 @@ constexpr int kSpanOverhead = 18;
 // Joins the two frontiers, and records the row's loss. Every thread gets the outcome.
 template <class Real, int kMaxThreads>
 MIOPS_DEVICE Outcome Meet(const LossProblem& p, int64_t row_index, const Row<Real>& row, int frames,
-                          Scaled<Real>& probability) {
+                          Tally<Real> tally, Scaled<Real>& probability) {
   using Shared = PerWave<Tally<Real>, kMaxThreads>;
   MIOPS_SHARED(Shared, shared);
   const int count = row.labels.count;
   const Pair<Real>* alpha = Frontier(row, false);
   const Pair<Real>* beta = Frontier(row, true);
-  auto tally = Tally<Real>::Of(p, row_index, threadIdx.x, blockDim.x);
   for (int i = threadIdx.x; i <= count; i += blockDim.x) {
     const Pair<Real> inflow = alpha[i].Inflow(i > 0 ? alpha[i - 1].label : Scaled<Real>::Zero(),
                                               row.labels.Differ(i - 1, i));
@@ -50,7 +48,7 @@ MIOPS_DEVICE Outcome Meet(const LossProblem& p, int64_t row_index, const Row<Rea
 
 template <class Real, Pass kFirstPass>
 __global__ __launch_bounds__(2 * kShortPairs,
-                             2) void ShortRowKernel(MIOPS_ARGUMENTS LossProblem p) {
+                             4) void ShortRowKernel(MIOPS_ARGUMENTS LossProblem p) {
   struct Shared {
     Relays<Real, kShortPairs> directions[2];
   };
@@ -64,11 +62,14 @@ __global__ __launch_bounds__(2 * kShortPairs,
   const int wave = wave_in_block - backward * waves;
   const int middle = ChunksToMiddle(chunks, backward);
   const int most_chunks = ChunksToMiddle(chunks, false);
-  Sweep<Real, kFirstPass>(row, chunks, {backward, 0, 0, middle, most_chunks}, wave, waves, {})
-      .Run(shared.directions[backward]);
+  Sweep<Real, kFirstPass> sweep(row, chunks, {backward, 0, 0, middle, most_chunks}, wave, waves,
+                                {});
+  const auto tally = Tally<Real>::Of(p, blockIdx.x, threadIdx.x, blockDim.x);
+  sweep.Run(shared.directions[backward]);
   __syncthreads();
   Scaled<Real> probability;
-  const Outcome outcome = Meet<Real, 2 * kShortPairs>(p, blockIdx.x, row, frames, probability);
+  const Outcome outcome =
+      Meet<Real, 2 * kShortPairs>(p, blockIdx.x, row, frames, tally, probability);
   if constexpr (kFirstPass == Pass::kStore) {
     if (outcome != Outcome::kFinite) return;
     Sweep<Real, Pass::kCombine>(row, chunks, {backward, 0, middle, chunks - middle, most_chunks},
@@ -115,7 +116,8 @@ template <class Real>
 __global__ __launch_bounds__(kMeetThreads) void MeetKernel(MIOPS_ARGUMENTS LossProblem p) {
   const Row<Real> row(p, blockIdx.x);
   Scaled<Real> probability;
-  Meet<Real, kMeetThreads>(p, blockIdx.x, row, p.row_stats[blockIdx.x].real_frames, probability);
+  Meet<Real, kMeetThreads>(p, blockIdx.x, row, p.row_stats[blockIdx.x].real_frames,
+                           Tally<Real>::Of(p, blockIdx.x, threadIdx.x, blockDim.x), probability);
   if (threadIdx.x == 0) *row.probability = probability;
 }
 
@@ -142,8 +144,7 @@ void ComputeLattice(Device device, const LossProblem& p) {
     return Launch<ShortRowKernel<Real, kFirstPass>>(device, p.rows, 2 * WholeWaves(pairs), p);
   }
   SweepHalf<Real, kFirstPass>(device, p);
-  Launch<MeetKernel<Real>>(device, p.rows, Min(WholeWaves(Max(pairs, p.frames / 2)), kMeetThreads),
-                           p);
+  Launch<MeetKernel<Real>>(device, p.rows, Min(WholeWaves(Max(pairs, p.frames)), kMeetThreads), p);
   if (kFirstPass == Pass::kStore) SweepHalf<Real, Pass::kCombine>(device, p);
 }
 

@@ -21,7 +21,7 @@ struct Labels {
 
   // Position `count` stands for the blank.
   MIOPS_INLINE int ClassAt(int position) const {
-    return position < count ? Clamp(values[position], 0, classes - 1) : blank;
+    return Clamp(position < count ? values[position] : blank, 0, classes - 1);
   }
   MIOPS_INLINE bool IsValid(int position) const {
     return 0 <= values[position] && values[position] < classes && values[position] != blank;

@@ -67,13 +67,12 @@ class Threefry {
     uint32_t a = static_cast<uint32_t>(index >> 32) + k0_, b = static_cast<uint32_t>(index) + k1_;
     MIOPS_UNROLL
     for (int round = 0; round < 20; ++round) {
-      a += b;
-      const int bits = rotations[round % 8];
-      b = (round % 2 == 0 ? RotateLeftByMultiplying(b, bits) : RotateLeft(b, bits)) ^ a;
+      a = AddByMultiplying(a, b);
+      b = (b << rotations[round % 8] | b >> (32 - rotations[round % 8])) ^ a;
       if (round % 4 == 3) {
         const int injection = round / 4 + 1;
-        a += keys[injection % 3];
-        b += keys[(injection + 1) % 3] + injection;
+        a = AddByMultiplying(a, keys[injection % 3]);
+        b = AddByMultiplying(b, keys[(injection + 1) % 3] + injection);
       }
     }
     const auto word = static_cast<Word>(sizeof(Word) == 8 ? uint64_t{a} << 32 | b : a ^ b);

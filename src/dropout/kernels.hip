@@ -8,7 +8,7 @@ namespace miops::dropout {
 namespace {
 
 // Spreads the cost of finding the run and expanding the key over 128 elements.
-constexpr int kMaskBytesPerThread = 16;
+constexpr int kMaskBytesPerBlock = 16 * kBlockThreads;
 // A XORWOW thread makes this many draws, which cost about as much as its jumps.
 constexpr int64_t kDrawsPerThread = 1024;
 
@@ -77,14 +77,25 @@ __global__ __launch_bounds__(kBlockThreads) void ApplyKernel(MIOPS_ARGUMENTS App
 
 template <class Engine>
 __global__ __launch_bounds__(kBlockThreads) void MaskKernel(MIOPS_ARGUMENTS MaskProblem p) {
-  int64_t byte = int64_t{blockIdx.x} * kBlockThreads * kMaskBytesPerThread + threadIdx.x;
-  const int64_t end = Min<int64_t>(p.draws.size, byte + kBlockThreads * kMaskBytesPerThread);
+  int64_t byte = int64_t{blockIdx.x} * kMaskBytesPerBlock + threadIdx.x;
+  const int64_t end = Min<int64_t>(p.draws.size, byte + kMaskBytesPerBlock);
   const uint32_t used_bits = (1u << p.bits_per_byte) - 1;
   while (byte < end) {
     const Run run = RunAt(p.draws, byte);
     const Engine engine(p.draws, run.example);
     const int length = static_cast<int>(Min(run.length, end - byte));
     int step = 0;
+    if (p.bits_per_byte == 8 && length == kMaskBytesPerBlock) {
+      constexpr int kGroups = 8 / Engine::kGroup;
+      MIOPS_NO_UNROLL
+      for (; step < length; step += 2 * kBlockThreads) {
+        // Two bytes at once give the multiplier independent work.
+        const uint64_t group = (run.index + step) * kGroups;
+        const uint32_t later = KeepBitsOfGroups<8>(engine, group + kBlockThreads * kGroups);
+        p.bytes[byte + step] = KeepBitsOfGroups<8>(engine, group);
+        p.bytes[byte + step + kBlockThreads] = later;
+      }
+    }
     MIOPS_NO_UNROLL
     for (; step < length; step += kBlockThreads) {
       p.bytes[byte + step] = KeepBits<8>(engine, (run.index + step) * p.bits_per_byte) & used_bits;
@@ -126,7 +137,7 @@ void ComputeApply(Device device, const ApplyProblem& p) {
 void ComputeMask(Device device, const MaskProblem& p) {
   DispatchEngine(p.draws, [&](auto engine) {
     Launch<MaskKernel<typename decltype(engine)::Type>>(
-        device, CeilDiv(p.draws.size, kBlockThreads * kMaskBytesPerThread), kBlockThreads, p);
+        device, CeilDiv(p.draws.size, kMaskBytesPerBlock), kBlockThreads, p);
   });
 }
 

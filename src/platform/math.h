@@ -68,16 +68,14 @@ MIOPS_INLINE uint64_t MultiplyHigh(uint64_t a, uint64_t b) {
 #endif
 }
 
-MIOPS_INLINE uint32_t RotateLeft(uint32_t word, int bits) { return word << bits | word >> (32 - bits); }
-
-// The same result from NVIDIA's multiplier, for code that already keeps the logic unit full.
-MIOPS_INLINE uint32_t RotateLeftByMultiplying(uint32_t word, int bits) {
+// a + b on NVIDIA's multiplier, for code that already keeps the integer adder and shifter full.
+MIOPS_INLINE uint32_t AddByMultiplying(uint32_t a, uint32_t b) {
 #if defined(__CUDA_ARCH__)
-  uint64_t product;
-  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(word), "r"(1u << bits));
-  return static_cast<uint32_t>(product) | static_cast<uint32_t>(product >> 32);
+  uint32_t sum;  // Blocks are one-dimensional, but the assembler cannot know that this factor is 1.
+  asm("mad.lo.u32 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(blockDim.y), "r"(b));
+  return sum;
 #else
-  return RotateLeft(word, bits);
+  return a + b;
 #endif
 }
 

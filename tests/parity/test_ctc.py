@@ -12,7 +12,7 @@ def test_every_dtype(dtype, classes):
     check_against_float64(random_batch(4, 37, classes, 9, dtype))
 
 
-# A row has one more pair of states than labels. 127 and 639 are the last of their variants.
+# A row has one more pair of states than labels. 63 and 639 are the last of their variants.
 @pytest.mark.parametrize("width", [1, 31, 32, 63, 64, 127, 128, 639, 640, 768])
 def test_label_counts_around_waves_and_tiles(width):
     batch = random_batch(2, width + width // 4 + 11, 19, width, seed=width)

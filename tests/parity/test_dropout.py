@@ -51,10 +51,9 @@ def test_sizes_around_waves_and_tiles(size):
 
 
 @every_generator
-@pytest.mark.parametrize("shape", [(), (5,), (7, 11), (16, 3), (33001, 1)])
-def test_bits_of_odd_shapes_on_one_device(generator, shape):
-    with jax.set_mesh(jax.sharding.Mesh(jax.devices()[:1], "x")):
-        check(shape, generator=generator, fuse=True)
+@pytest.mark.parametrize("shape", [(), (5,), (7, 11), (16, 3), (70001, 1)])
+def test_bits_of_odd_shapes_on_one_device(one_device, generator, shape):
+    check(shape, generator=generator, fuse=True)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -1,0 +1,80 @@
+"""Trains a Flax model to read lines of handwritten digits, and tests it on unseen digits."""
+
+import argparse
+import itertools
+
+import jax
+import numpy as np
+from digit_lines import BLANK, SIDE, Lines, load_scans
+from ocr_model import new_state, train_step
+from tqdm import trange
+
+import jax_miops
+
+BATCH, TEST_LINES, SHOWN_LINES = 32, 1000, 6
+
+
+def edit_distance(a: str, b: str) -> int:
+    distances = list(range(len(b) + 1))
+    for i, x in enumerate(a, 1):
+        above, distances = distances, [i]
+        for y, (diagonal, up) in zip(b, itertools.pairwise(above), strict=True):
+            distances.append(min(diagonal + (x != y), up + 1, distances[-1] + 1))
+    return distances[-1]
+
+
+def as_text(digits: np.ndarray) -> list[str]:
+    return ["".join(str(digit) for digit in row if digit >= 0) for row in digits.tolist()]
+
+
+def draw_spans(file: str, lines: Lines, logits: jax.Array) -> None:
+    """Marks the columns on which the model emits each digit of the true text."""
+    from matplotlib.figure import Figure  # Slow to import, and only needed here.
+
+    alignment = jax_miops.ctc_align(logits, lines.digits, lines.widths, lines.counts, blank=BLANK)
+    figure = Figure(figsize=(8, 1.3 * SHOWN_LINES), layout="constrained")
+    for i, axes in enumerate(figure.subplots(SHOWN_LINES)):
+        axes.imshow(lines.columns[i].T, cmap="gray_r")
+        axes.set_axis_off()
+        for span in jax_miops.ctc_spans(alignment.path[i], alignment.log_probs[i], blank=BLANK):
+            axes.axvspan(span.start - 0.5, span.end - 0.5, color="tab:orange", alpha=0.45, lw=0)
+            middle = (span.start + span.end - 1) / 2
+            axes.text(middle, SIDE, f"{span.label} ({span.score:.2f})", ha="center", va="top")
+    figure.savefig(file)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--picture", metavar="FILE", help="save a few lines with each digit's span")
+    options = parser.parse_args()
+    if options.steps < 1:
+        parser.error("--steps must be at least 1")
+    print(
+        f"Training on {jax.devices()[0].device_kind}, with kernels for {jax_miops.kernel_platforms()}"
+    )
+
+    rng = np.random.default_rng(0)
+    train_scans, test_scans = load_scans()
+    state = new_state(train_scans.compose(rng, BATCH), options.steps)
+    for step in (progress := trange(options.steps)):
+        state, loss = train_step(state, train_scans.compose(rng, BATCH))
+        if step % 25 == 0:
+            progress.set_postfix(loss=f"{loss:.3f}")
+
+    lines = test_scans.compose(rng, TEST_LINES)
+    logits, has_zero = state.apply_fn(state.params, lines.columns, lines.widths, False)
+    truth = as_text(lines.digits)
+    read = as_text(jax_miops.ctc_greedy_decode(logits, lines.widths, blank=BLANK).labels)
+    for expected, actual in zip(truth[:SHOWN_LINES], read, strict=False):
+        print(f"  {expected:8} read as {actual}")
+    if options.picture:
+        draw_spans(options.picture, lines, logits)
+    print(
+        f"Is there a zero? Right on {np.mean((has_zero > 0) == (lines.digits == 0).any(-1)):.1%} of lines"
+    )
+    print(f"Character error rate: {sum(map(edit_distance, truth, read)) / lines.counts.sum():.2%}")
+
+
+if __name__ == "__main__":
+    main()

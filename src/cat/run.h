@@ -1,0 +1,56 @@
+// A GPU block's copy of one contiguous run, in aligned packs on both sides whatever the addresses.
+#pragma once
+
+#include "elementwise/tile.h"
+
+namespace miops::cat {
+
+using Words = Pack<uint32_t, 4>;
+
+// The 16 bytes that start `shift` bytes into a pair of packs.
+MIOPS_DEVICE Words Realign(const Words& low, const Words& high, int shift) {
+  uint32_t words[] = {low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+  MIOPS_UNROLL
+  for (int i = 0; i < 6; ++i) words[i] = shift & 8 ? words[i + 2] : words[i];
+  MIOPS_UNROLL
+  for (int i = 0; i < 5; ++i) words[i] = shift & 4 ? words[i + 1] : words[i];
+  return Words::Of([&](int i) {
+    return static_cast<uint32_t>((uint64_t{words[i + 1]} << 32 | words[i]) >> (shift & 3) * 8);
+  });
+}
+
+// The run is at most a tile long. Its ends go unit by unit, so nothing outside it is read.
+template <class Unit>
+MIOPS_DEVICE void CopyRun(Unit* to, const Unit* from, int size) {
+  constexpr int kSize = kPackSize<Unit>;
+  int head = (kSize - Lead<kSize>(to)) % kSize;
+  const int lag = kSize == 1 ? 0 : (Lead<kSize>(from) + head) % kSize;
+  if (head < lag) head += kSize;
+  const int packs = Max(size - head - (lag > 0 ? kSize : 0), 0) / kSize;
+  const int thread = threadIdx.x;
+  const int edge = thread < head ? thread : thread + packs * kSize;
+  const Unit edge_unit = edge < size ? from[edge] : Unit{};
+  if (packs > 0) {
+    const auto* source = reinterpret_cast<const uint32_t*>(from + head - lag);
+    Words low[kPacksPerThread];
+    MIOPS_UNROLL
+    for (int i = 0; i < kPacksPerThread; ++i) {
+      low[i] = LoadAligned<4>(source + Min(PackOffset<uint32_t>(i), 4 * (packs - 1)));
+    }
+    if (lag > 0) {
+      MIOPS_UNROLL
+      for (int i = 0; i < kPacksPerThread; ++i) {
+        const Words high = LoadAligned<4>(source + Min(PackOffset<uint32_t>(i) + 4, 4 * packs));
+        low[i] = Realign(low[i], high, lag * sizeof(Unit));
+      }
+    }
+    MIOPS_UNROLL
+    for (int i = 0; i < kPacksPerThread; ++i) {
+      const int word = PackOffset<uint32_t>(i);
+      if (word < 4 * packs) StoreAligned(reinterpret_cast<uint32_t*>(to + head) + word, low[i]);
+    }
+  }
+  if (edge < size) to[edge] = edge_unit;
+}
+
+}  // namespace miops::cat
