@@ -83,9 +83,13 @@ def _soft_margin_rows(x: jax.Array, y: jax.Array, reduction: str, name: str) -> 
     is_full = reduction == "none"
     cotangent = normal(x.shape, str(x.dtype), seed=2) if is_full else jnp.float32(1)
 
-    def in_jax(ops: Any, wanted: slice) -> Run:
+    def softplus(x: jax.Array, y: jax.Array, reduction: str) -> jax.Array:
+        losses = jax.nn.softplus(-x.astype(jnp.float32) * y)
+        return losses.astype(x.dtype) if is_full else getattr(losses, reduction)()
+
+    def in_jax(loss: Any, wanted: slice) -> Run:
         def both(x: jax.Array, y: jax.Array, cotangent: jax.Array) -> Any:
-            value, pull_back = jax.vjp(lambda x: ops.soft_margin_loss(x, y, reduction=reduction), x)
+            value, pull_back = jax.vjp(lambda x: loss(x, y, reduction=reduction), x)
             return (value, pull_back(cotangent)[0])[wanted]
 
         return run_jax(both, x, y, cotangent)
@@ -108,10 +112,12 @@ def _soft_margin_rows(x: jax.Array, y: jax.Array, reduction: str, name: str) -> 
         ("gradient", slice(1, 2), backward),
         ("both", slice(2), forward + backward),
     ):
-        ours, xla, torch = in_jax(jax_miops, wanted), in_jax(jax_miops.reference, wanted), Run()
+        losses = (jax_miops.soft_margin_loss, softplus, jax_miops.reference.soft_margin_loss)
+        ours, xla, reference = (in_jax(loss, wanted) for loss in losses)
+        torch = Run()
         if work != "gradient":
             torch = run_torch(functools.partial(in_torch, gradient=work == "both"), x, y, cotangent)
-        for other in (xla, torch):
+        for other in (xla, reference, torch):
             check_agreement(ours, other, max(1e-4, 4 * float(jnp.finfo(x.dtype).eps)))
         rows.append(
             {
@@ -119,10 +125,10 @@ def _soft_margin_rows(x: jax.Array, y: jax.Array, reduction: str, name: str) -> 
                 "Reduction": name,
                 "Work": work,
                 "Ours": ours.device,
-                "XLA": xla.device,
+                "XLA, softplus": xla.device,
+                "XLA, our reference": reference.device,
                 "PyTorch": torch.device,
                 "Ours / floor": ours.device * copy_rate() / size,
-                "XLA / ours": xla.device / ours.device,
             }
         )
     return rows

@@ -21,7 +21,7 @@ class Reader(nn.Module):
         dropout = Dropout(0.1, deterministic=not training)
         strokes = nn.relu(nn.Conv(48, (3,))(columns))
         shapes = nn.relu(nn.Conv(64, (5,))(dropout(strokes)))
-        context = nn.relu(nn.Conv(64, (3,), kernel_dilation=2)(dropout(shapes)))
+        context = nn.relu(nn.Conv(64, (3,))(dropout(shapes)))
         features = dropout(jax_miops.cat([shapes, context], axis=-1))
         is_real = jnp.arange(WIDTH) < widths[:, None]
         has_zero = nn.Dense(1)(features)[..., 0].max(-1, where=is_real, initial=-jnp.inf)

@@ -39,7 +39,7 @@ def draw_spans(file: str, lines: Lines, logits: jax.Array) -> None:
         for span in jax_miops.ctc_spans(alignment.path[i], alignment.log_probs[i], blank=BLANK):
             axes.axvspan(span.start - 0.5, span.end - 0.5, color="tab:orange", alpha=0.45, lw=0)
             middle = (span.start + span.end - 1) / 2
-            axes.text(middle, SIDE, f"{span.label} ({span.score:.2f})", ha="center", va="top")
+            axes.text(middle, SIDE, span.label, ha="center", va="top")
     figure.savefig(file)
 
 
@@ -50,9 +50,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.steps < 1:
         parser.error("--steps must be at least 1")
-    print(
-        f"Training on {jax.devices()[0].device_kind}, with kernels for {jax_miops.kernel_platforms()}"
-    )
+    print(f"Device: {jax.devices()[0].device_kind}. Kernels: {jax_miops.kernel_platforms()}")
 
     rng = np.random.default_rng(0)
     train_scans, test_scans = load_scans()
@@ -70,9 +68,8 @@ def main() -> None:
         print(f"  {expected:8} read as {actual}")
     if options.picture:
         draw_spans(options.picture, lines, logits)
-    print(
-        f"Is there a zero? Right on {np.mean((has_zero > 0) == (lines.digits == 0).any(-1)):.1%} of lines"
-    )
+    is_right = (has_zero > 0) == (lines.digits == 0).any(-1)
+    print(f"Is there a zero? Right on {is_right.mean():.1%} of lines")
     print(f"Character error rate: {sum(map(edit_distance, truth, read)) / lines.counts.sum():.2%}")
 
 

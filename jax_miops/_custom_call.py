@@ -48,7 +48,7 @@ def custom_call(
 
     Every operand and result needs at least one more axis, or JAX before 0.12 replicates it.
     """
-    splits = can_split(devices, (x.shape for x in (*operands, *results)))
+    splits = can_split(devices, [x.shape for x in operands] + [x.shape for x in results])
     return _call_p.bind(
         *operands,
         target=target,
@@ -133,7 +133,7 @@ def _lower(
     attributes: Sequence[tuple[str, Attribute]],
     split_rank: int,
 ) -> Any:
-    frontend = {"num_batch_dims": ir.StringAttr.get(str(split_rank))}
+    frontend: dict[str, ir.Attribute] = {"num_batch_dims": ir.StringAttr.get(str(split_rank))}
     extra: dict[str, Any] = {"mhlo.frontend_attributes": ir.DictAttr.get(frontend)}
     if split_rank:
         rule = _sharding_rule(ctx.avals_in, ctx.avals_out, split_rank)

@@ -42,7 +42,9 @@ jax.config.update("jax_mock_gpu_topology", "8x1x1")
 mesh = jax.sharding.Mesh(jax.devices(), "rows")
 def spec(x, *axes):
     return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=jax.NamedSharding(mesh, jax.P(*axes)))
-inputs = [[spec(x, "rows") for x in (op_table.X, *op.batched)] + [*map(spec, op.shared)] for op in ops]
+inputs = [
+    [spec(x, "rows") for x in (op_table.X, *op.batched)] + [*map(spec, op.shared)] for op in ops
+]
 print(step.lower(inputs).compile().as_text())
 """
 

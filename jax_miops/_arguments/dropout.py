@@ -123,7 +123,7 @@ def _as_key(key: Any) -> jax.Array:
     return jax.random.wrap_key_data(key, impl="threefry2x32")
 
 
-def parse_shape(shape: Any) -> tuple[int, ...]:
+def parse_shape(shape: Any) -> tuple[Any, ...]:
     sizes = tuple(
         size if jax.export.is_symbolic_dim(size) else common.as_integer("shape", size)
         for size in (shape if isinstance(shape, Iterable) else [shape])

@@ -86,5 +86,5 @@ def _define(target: str, results: Any, twin: Any) -> Any:
     return define_primitive(target, results=results, kernel=kernel, twin=twin)
 
 
-_join_p = _define("miops_cat", _join_results, _join_twin)
-_split_p = _define("miops_cat_bwd", _split_results, _split_twin)
+_join_p: Any = _define("miops_cat", _join_results, _join_twin)
+_split_p: Any = _define("miops_cat_bwd", _split_results, _split_twin)

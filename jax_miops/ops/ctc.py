@@ -133,8 +133,9 @@ def _gradient_kernel(
 
 def _gradient_twin(logits: jax.Array, *operands: jax.Array, options: LossOptions, **_: Any) -> Any:
     # What the forward kernel saved has no derivative, so this starts again from the logits.
-    _, pull_back = jax.vjp(lambda x: reference_loss(Batch(x, *operands[:3]), options), logits)
-    return pull_back(operands[3])
+    return jax.vjp(lambda x: reference_loss(Batch(x, *operands[:3]), options), logits)[1](
+        operands[3]
+    )
 
 
 _loss_p = define_primitive(

@@ -19,10 +19,10 @@ constexpr int kTilePacks = kBlockThreads * kPacksPerThread - 32;
 
 // Caps the registers, so that enough blocks overlap their barriers.
 template <class Unit>
-constexpr int kBlocksPerProcessor = sizeof(Unit) == 16   ? 6
-                                    : sizeof(Unit) == 16 ? 6
-                                    : sizeof(Unit) == 1  ? 4
-                                                         : 5;
+[[maybe_unused]] constexpr int kBlocksPerProcessor = sizeof(Unit) == 16   ? 6
+                                                     : sizeof(Unit) == 16 ? 6
+                                                     : sizeof(Unit) == 1  ? 4
+                                                                          : 5;
 
 // Sizes and positions count units from here on.
 struct Arguments {
@@ -174,7 +174,9 @@ class Tile {
         Walk walk(*this, item);
         Store(item.data, -item.unit, item.left, UnitPack::Of([&](int k) {
                 const Unit* staged = walk.Next(k);
-                return walk.Has(k) ? *staged : Unit{};
+                Unit unit{};
+                if (walk.Has(k)) unit = *staged;
+                return unit;
               }));
       }
     });
@@ -320,8 +322,8 @@ class Tile {
 };
 
 template <class Unit, Direction kDirection>
-__global__ __launch_bounds__(kBlockThreads, kBlocksPerProcessor<Unit>) void CopyKernel(
-    MIOPS_ARGUMENTS Arguments a) {
+__global__ MIOPS_BOUNDS(kBlockThreads,
+                        kBlocksPerProcessor<Unit>) void CopyKernel(MIOPS_ARGUMENTS Arguments a) {
   MIOPS_SHARED(Shared, shared);
   const Tile<Unit> tile(a, shared);
   if (tile.template CopyDirectly<kDirection>()) return;

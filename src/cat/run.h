@@ -11,15 +11,15 @@ using Words = Pack<uint32_t, 4>;
 MIOPS_DEVICE Words Realign(const Words& low, const Words& high, int shift) {
   uint32_t words[] = {low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
   MIOPS_UNROLL
-  for (int i = 0; i < 6; ++i) words[i] = shift & 8 ? words[i + 2] : words[i];
+  for (int i = 0; i < 6; ++i) words[i] = Select(shift & 8, words[i + 2], words[i]);
   MIOPS_UNROLL
-  for (int i = 0; i < 5; ++i) words[i] = shift & 4 ? words[i + 1] : words[i];
-  return Words::Of([&](int i) {
-    return static_cast<uint32_t>((uint64_t{words[i + 1]} << 32 | words[i]) >> (shift & 3) * 8);
-  });
+  for (int i = 0; i < 5; ++i) words[i] = Select(shift & 4, words[i + 1], words[i]);
+  const int bits = (shift & 3) * 8;
+  return Words::Of([&](int i) { return words[i] >> bits | words[i + 1] << 1 << (31 - bits); });
 }
 
-// The run is at most a tile long. Its ends go unit by unit, so nothing outside it is read.
+// The run is not empty, and at most a tile long. Its ends go unit by unit, so nothing outside it is
+// read.
 template <class Unit>
 MIOPS_DEVICE void CopyRun(Unit* to, const Unit* from, int size) {
   constexpr int kSize = kPackSize<Unit>;
@@ -29,7 +29,7 @@ MIOPS_DEVICE void CopyRun(Unit* to, const Unit* from, int size) {
   const int packs = Max(size - head - (lag > 0 ? kSize : 0), 0) / kSize;
   const int thread = threadIdx.x;
   const int edge = thread < head ? thread : thread + packs * kSize;
-  const Unit edge_unit = edge < size ? from[edge] : Unit{};
+  const Unit edge_unit = from[Min(edge, size - 1)];
   if (packs > 0) {
     const auto* source = reinterpret_cast<const uint32_t*>(from + head - lag);
     Words low[kPacksPerThread];
@@ -50,7 +50,7 @@ MIOPS_DEVICE void CopyRun(Unit* to, const Unit* from, int size) {
       if (word < 4 * packs) StoreAligned(reinterpret_cast<uint32_t*>(to + head) + word, low[i]);
     }
   }
-  if (edge < size) to[edge] = edge_unit;
+  if (kSize > 1 && edge < size) to[edge] = edge_unit;
 }
 
 }  // namespace miops::cat

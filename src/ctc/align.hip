@@ -10,18 +10,18 @@ namespace {
 // Leaves each thread the registers to load a word's worth of frames ahead.
 constexpr int kAlignThreads = 512;
 
+// What a frame brings beside each thread's own label score.
+struct FrameInput {
+  double blank_score, previous_label;
+};
+
 template <class Real>
 struct Shared {
-  double labels[2][kAlignThreads];  // By the frame's parity, so one barrier a frame is enough.
-  double seam[2][kFramesPerWord];   // By the word's parity.
+  double labels[2][kAlignThreads];       // By the frame's parity, so one barrier a frame is enough.
+  FrameInput inputs[2][kFramesPerWord];  // By the word's parity.
   double last_label, last_blank;
   PerWave<Tally<Real>, kAlignThreads> tallies;
   Outcome outcome;
-};
-
-template <class T>
-struct Scores {
-  T blank[kFramesPerWord], label[kFramesPerWord];
 };
 
 template <class T>
@@ -38,18 +38,16 @@ MIOPS_DEVICE void AdvanceTile(const AlignProblem& p, const Labels& labels, int t
   const T* logits = static_cast<const T*>(p.logits) + row * p.frames * p.classes;
 
   BestPair best{pair == 0 ? 0 : kNoPath, kNoPath};
-  Scores<T> scores{};
+  T scores[kFramesPerWord] = {};
   for (int first = -kFramesPerWord; first < frames && frames > 0; first += kFramesPerWord) {
-    Scores<T> upcoming;
+    const auto ahead = [&](int k) { return Min(first + kFramesPerWord + k, frames - 1); };
+    T upcoming[kFramesPerWord];
     MIOPS_UNROLL
-    for (int k = 0; k < kFramesPerWord; ++k) {
-      const T* frame = logits + int64_t{Min(first + kFramesPerWord + k, frames - 1)} * p.classes;
-      upcoming.blank[k] = frame[p.blank];
-      upcoming.label[k] = frame[label];
-    }
-    const int seam_frame = first + kFramesPerWord + thread;
-    const bool reads_seam = tile > 0 && thread < kFramesPerWord && seam_frame < frames;
-    const double seam = reads_seam ? seam_in[seam_frame] : kNoPath;
+    for (int k = 0; k < kFramesPerWord; ++k)
+      upcoming[k] = logits[int64_t{ahead(k)} * p.classes + label];
+    const int own_frame = ahead(thread % kFramesPerWord);
+    const T blank_score = logits[int64_t{own_frame} * p.classes + p.blank];
+    const double seam = tile > 0 && thread < kFramesPerWord ? seam_in[own_frame] : kNoPath;
     const int parity = first / kFramesPerWord & 1;
 
     uint32_t decisions = 0;
@@ -59,15 +57,16 @@ MIOPS_DEVICE void AdvanceTile(const AlignProblem& p, const Labels& labels, int t
       shared.labels[k % 2][thread] = best.label;
       if (threadIdx.x == blockDim.x - 1) seam_out[first + k] = best.label;
       __syncthreads();
-      const double previous =
-          thread > 0 ? shared.labels[k % 2][thread - 1] : shared.seam[parity][k];
-      decisions |=
-          best.Advance(previous, labels_differ, Widen(scores.blank[k]), Widen(scores.label[k]))
-          << 4 * k;
+      const FrameInput& input = shared.inputs[parity][k];
+      const double previous = thread > 0 ? shared.labels[k % 2][thread - 1] : input.previous_label;
+      decisions |= best.Advance(previous, labels_differ, input.blank_score, Widen(scores[k]))
+                   << 4 * k;
     }
     if (first >= 0 && pair <= labels.count) p.Decisions(row, first)[pair] = decisions;
-    if (thread < kFramesPerWord) shared.seam[!parity][thread] = seam;
-    scores = upcoming;
+    if (thread < kFramesPerWord)
+      shared.inputs[!parity][thread] = FrameInput{static_cast<double>(Widen(blank_score)), seam};
+    MIOPS_UNROLL
+    for (int k = 0; k < kFramesPerWord; ++k) scores[k] = upcoming[k];
   }
   if (pair == labels.count) shared.last_blank = best.blank;
   if (pair == labels.count - 1) shared.last_label = best.label;

@@ -59,7 +59,7 @@ MIOPS_DEVICE void FillBins(const FrameGradient<T>& frame, int member, int width,
 }
 
 template <class T>
-__global__ __launch_bounds__(kBlockThreads, 4) void GradientKernel(MIOPS_ARGUMENTS Arguments a) {
+__global__ MIOPS_BOUNDS(kBlockThreads, 4) void GradientKernel(MIOPS_ARGUMENTS Arguments a) {
   using Real = RealOf<T>;
   using Bin = typename FixedPoint<Real>::Bin;
   using Shared = Pack<Bin, kBlockThreads * kLogitsPerThread>;

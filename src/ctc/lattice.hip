@@ -47,8 +47,7 @@ MIOPS_DEVICE Outcome Meet(const LossProblem& p, int64_t row_index, const Row<Rea
 }
 
 template <class Real, Pass kFirstPass>
-__global__ __launch_bounds__(2 * kShortPairs,
-                             4) void ShortRowKernel(MIOPS_ARGUMENTS LossProblem p) {
+__global__ MIOPS_BOUNDS(2 * kShortPairs, 4) void ShortRowKernel(MIOPS_ARGUMENTS LossProblem p) {
   struct Shared {
     Relays<Real, kShortPairs> directions[2];
   };
@@ -86,7 +85,7 @@ struct Diagonal {
 };
 
 template <class Real, Pass kPass>
-__global__ __launch_bounds__(kMediumPairs, 1) void SweepKernel(MIOPS_ARGUMENTS Diagonal d) {
+__global__ MIOPS_BOUNDS(kMediumPairs, 1) void SweepKernel(MIOPS_ARGUMENTS Diagonal d) {
   using Shared = Relays<Real, kMediumPairs>;
   MIOPS_SHARED(Shared, shared);
   const int64_t row_index = blockIdx.x / (2 * d.tiles);

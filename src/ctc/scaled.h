@@ -36,7 +36,8 @@ struct alignas(2 * sizeof(Real)) Scaled {
   static MIOPS_INLINE Scaled Exp(Real score, Real shift) {
     // In float32 the difference alone would be off by 1e-5 when scores are in the hundreds.
     const double exact = (double{score} - shift) * kLog2E;
-    const double power = (exact > kLeastExponent) & (exact <= 0) ? exact : kZeroExponent;
+    const bool in_range = (exact > kLeastExponent) & (exact <= 0);
+    const double power = in_range ? exact : kZeroExponent;
     const double whole = ::floor(power);
     return {Exp2(static_cast<Real>(power - whole)), static_cast<Int>(whole)};
   }

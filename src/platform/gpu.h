@@ -15,9 +15,13 @@
 #define hipSuccess cudaSuccess
 // Without the qualifier, indexing an argument's array can copy all of it to local memory.
 #define MIOPS_ARGUMENTS const __grid_constant__
+// Caps the registers so that `blocks` fit on a multiprocessor.
+#define MIOPS_BOUNDS(threads, blocks) __launch_bounds__(threads, blocks)
 #else
 #include <hip/hip_runtime.h>
 #define MIOPS_ARGUMENTS const
+// HIP's second bound counts waves, and ours are tuned for NVIDIA.
+#define MIOPS_BOUNDS(threads, blocks) __launch_bounds__(threads)
 #endif
 
 // A host implementation of <hip/hip_runtime.h> defines these two itself.

@@ -105,7 +105,11 @@ MIOPS_DEVICE Pack<T, kSize> Load(const T* from, int begin, int end, T fill = {})
   if (begin <= 0 && end >= kSize && IsAligned(from, alignof(Pack<T, kSize>))) {
     return LoadAligned<kSize>(from);
   }
-  return Pack<T, kSize>::Of([&](int i) { return begin <= i && i < end ? from[i] : fill; });
+  return Pack<T, kSize>::Of([&](int i) {
+    T value = fill;
+    if (begin <= i && i < end) value = from[i];
+    return value;
+  });
 }
 
 template <int kSize, class T>

@@ -28,6 +28,13 @@ MIOPS_INLINE To BitCast(From from) {
   return to;
 }
 
+// Chooses between values. With `?:` the compiler may choose between addresses, which takes both
+// operands out of registers.
+template <class T>
+MIOPS_INLINE constexpr T Select(bool condition, T a, T b) {
+  return condition ? a : b;
+}
+
 template <class T>
 MIOPS_INLINE constexpr T Min(T a, T b) {
   return b < a ? b : a;

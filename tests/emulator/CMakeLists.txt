@@ -61,4 +61,4 @@ endfunction()
 
 plant(planted_32_lanes platform/wave.h "mask < kWave" "mask < 32")
 plant(planted_no_barrier platform/wave.h "__syncthreads();\n  const T* team" "const T* team")
-plant(planted_overrun platform/pack.h "i < end ? from[i]" "i <= end ? from[i]" ${sanitize})
+plant(planted_overrun platform/pack.h "i < end) value" "i <= end) value" ${sanitize})

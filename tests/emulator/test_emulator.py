@@ -1,4 +1,4 @@
-"""The emulator refuses what hardware would. `.ci/emulate` also shows that it catches planted faults."""
+"""The emulator refuses what hardware would. `.ci/emulate` also plants faults in real kernels."""
 
 import pytest
 from harness import CPU_MODULE, IS_STAND_IN
