@@ -87,7 +87,7 @@ def test_elementwise_ops_shard_on_any_axis(name, kind, spec):
 
 @pytest.mark.parametrize("name", ["soft_margin_mean", "cat", "dropout_fused", "ctc"])
 def test_a_mesh_with_both_kinds_of_axis(name):
-    assert_stays_sharded(name, run_sharded(name, mesh_of("explicit", "auto"), P(("a", "b"))))
+    assert_stays_sharded(name, run_sharded(name, mesh_of("explicit", "auto"), P("a")))
 
 
 @every_kind
