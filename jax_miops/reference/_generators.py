@@ -21,7 +21,7 @@ def philox_mask(key: jax.Array, rate: jax.Array, shape: tuple[int, ...]) -> jax.
 
 def philox4x32(counter: tuple[jax.Array, ...], key: jax.Array) -> tuple[jax.Array, ...]:
     a, b, c, d = counter
-    k0, k1 = key
+    k0, k1 = jnp.asarray(key)
     for _ in range(10):
         a_high, a_low = _multiply(a, 0xD2511F53)
         c_high, c_low = _multiply(c, 0xCD9E8D57)

@@ -92,8 +92,10 @@ __global__ __launch_bounds__(kBlockThreads) void EmissionKernel(MIOPS_ARGUMENTS 
   const LossProblem& p = a.problem;
   const int width = 1 << a.team_bits;
   const int member = threadIdx.x & (width - 1);
-  const int64_t row_index = blockIdx.x / a.blocks_per_row;
-  const int frame = (blockIdx.x % a.blocks_per_row * kBlockThreads + threadIdx.x) >> a.team_bits;
+  // Last block first: whatever wrote or read the logits before has left their end in the cache.
+  const uint32_t block = gridDim.x - 1 - blockIdx.x;
+  const int64_t row_index = block / a.blocks_per_row;
+  const int frame = (block % a.blocks_per_row * kBlockThreads + threadIdx.x) >> a.team_bits;
   const Row<Real> row(p, row_index);
   const T* logits = static_cast<const T*>(p.logits) + (row_index * p.frames + frame) * p.classes;
 

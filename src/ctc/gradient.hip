@@ -48,7 +48,6 @@ MIOPS_DEVICE void FillBins(const FrameGradient<T>& frame, int member, int width,
     }
     MIOPS_UNROLL
     for (int i = 0; i < kLabelsPerThread; ++i) {
-      if (first + i * width >= frame.band.end) break;
       const Bin share = Fixed::From(shares[i]);
       const unsigned bin = labels[i] - first_class;
       if (share != 0 && bin < size) atomicAdd(&bins[bin], share);

@@ -143,7 +143,8 @@ void ComputeLattice(Device device, const LossProblem& p) {
     return Launch<ShortRowKernel<Real, kFirstPass>>(device, p.rows, 2 * WholeWaves(pairs), p);
   }
   SweepHalf<Real, kFirstPass>(device, p);
-  Launch<MeetKernel<Real>>(device, p.rows, Min(WholeWaves(Max(pairs, p.frames)), kMeetThreads), p);
+  Launch<MeetKernel<Real>>(device, p.rows, Min(WholeWaves(Max(pairs, p.frames / 2)), kMeetThreads),
+                           p);
   if (kFirstPass == Pass::kStore) SweepHalf<Real, Pass::kCombine>(device, p);
 }
 

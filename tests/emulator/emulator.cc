@@ -10,7 +10,7 @@
 #include <mutex>
 #include <vector>
 
-dim3 threadIdx, blockIdx, blockDim;
+dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
@@ -147,6 +147,7 @@ hipError_t Run(int wave, unsigned blocks, unsigned threads, const std::function<
   const std::lock_guard lock(one_launch_at_a_time);
   shared_memory.clear();
   blockDim = threads;
+  gridDim = blocks;
   for (unsigned i = 0; i < blocks; ++i) {
     blockIdx = run_in_reverse ? blocks - 1 - i : i;
     if (hipError_t error = RunBlock(wave, kernel)) return error;

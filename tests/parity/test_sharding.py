@@ -65,9 +65,9 @@ def run_sharded(name, mesh, spec):
     return compiled.as_text()
 
 
-def assert_stays_sharded(name, text):
+def assert_stays_sharded(name, text, reductions=1):
     assert targets_in(text)
-    assert collectives(text) == (["all-reduce"] if name == "soft_margin_mean" else [])
+    assert collectives(text) == ["all-reduce"] * (reductions if name == "soft_margin_mean" else 0)
 
 
 @every_kind
@@ -82,7 +82,10 @@ def test_a_sharded_batch(name, kind):
 @pytest.mark.parametrize("name", ELEMENTWISE)
 @pytest.mark.parametrize("spec", [P(None, "b", "a"), P(None, None, ("b", "a"))], ids=str)
 def test_elementwise_ops_shard_on_any_axis(name, kind, spec):
-    assert_stays_sharded(name, run_sharded(name, mesh_of(kind), spec))
+    # XLA reduces over mesh axes one at a time when the array has them out of order.
+    x = jax.device_put(X, NamedSharding(mesh_of("auto"), spec))
+    reductions = len(collectives(jax.jit(jnp.sum).lower(x).compile().as_text()))
+    assert_stays_sharded(name, run_sharded(name, mesh_of(kind), spec), reductions)
 
 
 @pytest.mark.parametrize("name", ["soft_margin_mean", "cat", "dropout_fused", "ctc"])

@@ -37,7 +37,7 @@ using hipError_t = const char*;
 using hipStream_t = void*;
 constexpr hipError_t hipSuccess = nullptr;
 
-extern dim3 threadIdx, blockIdx, blockDim;
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
