@@ -7,7 +7,7 @@ import ctc_peers as peers
 import jax
 import numpy as np
 from ctc_peers import SHAPES, Batch, Shape
-from measure import ON_GPU, Run, Table, check_agreement, peer, run_jax, run_torch
+from measure import ON_GPU, Run, Table, check_agreement, peer, run_jax, run_torch, untimed
 
 import jax_miops
 import jax_miops.optax
@@ -115,7 +115,8 @@ def accuracy() -> Iterator[Table]:
         batch = batch._replace(logits=scale * batch.logits)
         exact = peers.exact_gradient(batch)
         runs = {"Ours": peers.ours, "PyTorch": peers.pytorch, "optax": peers.optax}
-        errors = {name: peers.gradient_error(run(batch), exact) for name, run in runs.items()}
+        with untimed():
+            errors = {name: peers.gradient_error(run(batch), exact) for name, run in runs.items()}
         rows.append(
             {"Frames": frames, "Labels": batch.labels.shape[1], "Logit scale": scale, **errors}
         )

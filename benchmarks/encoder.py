@@ -1,6 +1,7 @@
 """One training step of a speech encoder, where a custom call costs the fusions that it breaks."""
 
 import functools
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ import jax_miops.optax
 
 SHAPE = Shape(rows=32, frames=800, classes=32, labels=250)
 WIDTH, HEADS, LAYERS, FEATURES, RATE = 512, 8, 6, 80, 0.1
+QUEUED_STEPS = 40
 
 
 class Encoder(nn.Module):
@@ -49,42 +51,52 @@ def step() -> Iterator[Table]:
     off = functools.partial(flax, deterministic=True)
     params = jax.jit(Encoder(off).init)(key, x)
 
-    def run(dropout: Any, ctc_loss: Any = None) -> Run:
+    def run(dropout: Any, ctc_loss: Any = None) -> tuple[Run, float]:
         def loss(params: Any, key: jax.Array, x: jax.Array, labels: jax.Array) -> jax.Array:
             logits = Encoder(dropout).apply(params, x, rngs={"dropout": key})
             if ctc_loss is None:
                 return jnp.mean(logits**2)
             return ctc_loss(logits, jnp.zeros(SHAPE[:2]), labels, jnp.zeros(labels.shape)).mean()
 
-        measured = run_jax(
-            jax.value_and_grad(loss),
-            params,
-            key,
-            x,
-            labels,
-            least_repeats=5 if ctc_loss is optax.ctc_loss else 40,
-        )
-        return measured._replace(result=measured.result[0])
+        both, arguments = jax.value_and_grad(loss), jax.device_put((params, key, x, labels))
+        measured, step = run_jax(both, *arguments), jax.jit(both)
+        # A training loop queues each step while the one before it runs.
+        queued = jax.block_until_ready(step(*arguments))
+        start = time.perf_counter()
+        for _ in range(QUEUED_STEPS):
+            queued = step(*arguments)
+        jax.block_until_ready(queued)
+        wall = 1e6 * (time.perf_counter() - start) / QUEUED_STEPS
+        return measured._replace(result=measured.result[0], wall=wall), measured.wall
+
+    def table(title: str, note: str, runs: dict[str, tuple[Run, float]], compare: Any) -> Table:
+        rows = [
+            {
+                "Step": name,
+                "Wall time": each.wall,
+                **compare(each.wall),
+                "Waiting for each step": waiting,
+                "Device time": each.device,
+                "Temporary MB": each.temp_mb,
+            }
+            for name, (each, waiting) in runs.items()
+        ]
+        return Table(title, f"{note} Wall time is over {QUEUED_STEPS} queued steps.", rows)
 
     runs = {"None": run(off), "Flax": run(flax), "Ours": run(ours), "Ours, `fuse=True`": run(fused)}
-    base, with_flax = runs["None"].wall, runs["Flax"].wall
-    rows = [
-        {
-            "Dropout": name,
-            "Step": each.wall,
-            "Added, as a share of Flax's": (each.wall - base) / (with_flax - base),
-            "Device time": each.device,
-            "Temporary MB": each.temp_mb,
-        }
-        for name, each in runs.items()
-    ]
-    yield Table("Encoder step with each dropout", "Wall time, with a squared-output loss.", rows)
+    base, with_flax = runs["None"][0].wall, runs["Flax"][0].wall
+    yield table(
+        "Encoder step with each dropout",
+        "With a squared-output loss.",
+        runs,
+        lambda wall: {"Added, as a share of Flax's": (wall - base) / (with_flax - base)},
+    )
 
     peers, both = run(flax, optax.ctc_loss), run(fused, jax_miops.optax.ctc_loss)
-    check_agreement(both, peers, 0.05)  # The masks differ.
-    row = {
-        "Flax and optax": peers.wall,
-        "Our fused dropout and CTC": both.wall,
-        "Ratio": peers.wall / both.wall,
-    }
-    yield Table("Encoder step with CTC", "Wall time, with 250 labels a row.", [row])
+    check_agreement(both[0], peers[0], 0.05)  # The masks differ.
+    yield table(
+        "Encoder step with CTC",
+        "With 250 labels a row.",
+        {"Flax and optax": peers, "Our fused dropout and CTC": both},
+        lambda wall: {"Speed-up": peers[0].wall / wall},
+    )

@@ -1,11 +1,13 @@
 """What every benchmark shares: inputs, peers, timing and the check that results agree."""
 
+import contextlib
+import contextvars
 import functools
 import importlib
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +20,8 @@ ON_GPU = jax.default_backend() != "cpu"
 DTYPES = ("float32", "bfloat16")
 
 Row = dict[str, Any]
+
+_is_timing = contextvars.ContextVar("is_timing", default=True)
 
 
 class Table(NamedTuple):
@@ -49,11 +53,11 @@ def normal(shape: tuple[int, ...], dtype: str = "float32", seed: int = 0) -> jax
     return jax.random.normal(jax.random.key(seed), shape, jnp.float32).astype(dtype)
 
 
-def run_jax(function: Callable[..., Any], *arguments: Any, least_repeats: int = 2) -> Run:
+def run_jax(function: Callable[..., Any], *arguments: Any) -> Run:
     arguments = jax.device_put(arguments)
     jitted = jax.jit(function)
     memory = jitted.lower(*arguments).compile().memory_analysis()
-    timing = _time(lambda: jax.block_until_ready(jitted(*arguments)), least_repeats)
+    timing = _time(lambda: jax.block_until_ready(jitted(*arguments)))
     return Run(jitted(*arguments), timing.device, timing.wall, memory.temp_size_in_bytes / 1e6)
 
 
@@ -75,14 +79,24 @@ def run_torch(function: Callable[..., Any], *arguments: Any) -> Run:
     return Run(jax.block_until_ready(result), timing.device, timing.wall)
 
 
-def _time(call: Callable[[], Any], least_repeats: int = 2) -> Timing:
+@contextlib.contextmanager
+def untimed() -> Iterator[None]:
+    """For when only results matter. Profiling a peer's million small kernels takes minutes."""
+    token = _is_timing.set(False)
+    try:
+        yield
+    finally:
+        _is_timing.reset(token)
+
+
+def _time(call: Callable[[], Any]) -> Timing:
+    if not _is_timing.get():
+        return Timing(np.nan, {})
     call()
     start = time.perf_counter()
     call()
     seconds = 0.1 if ON_GPU else 1
-    timing = time_calls(
-        call, int(np.clip(seconds / (time.perf_counter() - start), least_repeats, 50))
-    )
+    timing = time_calls(call, int(np.clip(seconds / (time.perf_counter() - start), 2, 50)))
     if os.environ.get("MIOPS_SHOW_KERNELS") and any("miops" in name for name in timing.kernels):
         for name, microseconds in timing.kernels.items():
             print(f"{microseconds:10.1f} {name}", file=sys.stderr)

@@ -59,8 +59,9 @@ def _cat(ops: Any, cotangent: Any, *parts: Any) -> Any:
 
 
 def _cat_cases(random: np.random.Generator) -> Iterator[Case]:
-    for name, widths in {"aligned": (16, 4112, 1376), "odd": (3, 4099, 1371)}.items():
-        inputs = [_values(random, 3, width, steps=4) for width in (sum(widths), *widths)]
+    kinds = {"aligned": (16, 4112, 1376), "odd": (3, 4099, 1371), "many short": (16, 48) * 16}
+    for name, widths in kinds.items():
+        inputs = [_values(random, 5, width, steps=4) for width in (sum(widths), *widths)]
         dtypes = (*_FLOATS, "float8_e4m3fn")
         yield Case(f"cat, {name} rows", _cat, inputs, ["cat", "cat_bwd"], dtypes)
 

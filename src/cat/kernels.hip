@@ -17,6 +17,10 @@ constexpr int kMaxParts = 224;
 // pieces do so for free.
 constexpr int kTilePacks = kBlockThreads * kPacksPerThread - 32;
 
+// From this many parts on, whole packs go by columns, with this many loads in flight for a thread.
+constexpr int kManyParts = 32;
+constexpr int kRowsPerThread = 4;
+
 // Caps the registers, so that enough blocks overlap their barriers.
 template <class Unit>
 [[maybe_unused]] constexpr int kBlocksPerProcessor = sizeof(Unit) == 16   ? 6
@@ -345,6 +349,41 @@ __global__ MIOPS_BOUNDS(kBlockThreads,
   }
 }
 
+// With many narrow parts a tile has only a row or two of each, and describing them costs as much as
+// copying them. If they are made of whole packs, a thread instead takes one column down several
+// rows.
+template <Direction kDirection>
+__global__ __launch_bounds__(kBlockThreads) void ColumnKernel(MIOPS_ARGUMENTS Arguments a) {
+  const int64_t thread = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
+  const int64_t band = a.width.Divide(thread);
+  const int64_t column = thread - band * a.width.value;
+  const int64_t row = band * kRowsPerThread;
+  if (row >= a.rows) return;
+  const auto* part = a.parts;
+  KeepInRegister(part);
+  MIOPS_NO_UNROLL
+  for (int count = a.count; count > 1; count -= count / 2) {
+    if (part[count / 2].column <= column) part += count / 2;
+  }
+  const int64_t width = part[1].column - part->column;
+  uint4* own =
+      InGlobalMemory(static_cast<uint4*>(part->data)) + row * width + (column - part->column);
+  uint4* joined = static_cast<uint4*>(a.joined) + row * a.pitch + column;
+  const auto at = [&](bool in_joined, int i) {
+    return reinterpret_cast<uint32_t*>(in_joined ? joined + i * a.pitch : own + i * width);
+  };
+  const int rows = static_cast<int>(Min<int64_t>(kRowsPerThread, a.rows - row));
+  Words packs[kRowsPerThread];
+  MIOPS_UNROLL
+  for (int i = 0; i < kRowsPerThread; ++i) {
+    packs[i] = LoadAligned<4>(at(kDirection == Direction::kSplit, Min(i, rows - 1)));
+  }
+  MIOPS_UNROLL
+  for (int i = 0; i < kRowsPerThread; ++i) {
+    if (i < rows) StoreAligned(at(kDirection == Direction::kJoin, i), packs[i]);
+  }
+}
+
 template <class Unit>
 void CopyParts(Device device, const Problem& p, const Part* parts, int count) {
   constexpr int64_t kBytes = sizeof(Unit);
@@ -358,6 +397,12 @@ void CopyParts(Device device, const Problem& p, const Part* parts, int count) {
   a.rows = p.rows;
   a.width = Divisor::Of(a.parts[count].column);
   a.count = count;
+  if (kBytes == 16 && count >= kManyParts && a.rows >= kRowsPerThread) {
+    const int64_t blocks = CeilDiv(CeilDiv(a.rows, kRowsPerThread) * a.width.value, kBlockThreads);
+    return p.direction == Direction::kJoin
+               ? Launch<ColumnKernel<Direction::kJoin>>(device, blocks, kBlockThreads, a)
+               : Launch<ColumnKernel<Direction::kSplit>>(device, blocks, kBlockThreads, a);
+  }
   const int64_t tiles =
       CeilDiv(Lead<kPackSize<Unit>>(static_cast<Unit*>(a.joined)) + a.rows * a.width.value,
               Tile<Unit>::kUnits);

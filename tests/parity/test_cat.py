@@ -44,6 +44,7 @@ def test_other_dtypes(x64, dtype):
         (5000, [3, 1, 4]),
         (67, [16, 351]),
         (33, [32] * 20),
+        (35, [16, 48, 32] * 11),
     ],
 )
 def test_widths_around_packs_and_tiles(rows, widths, dtype):
