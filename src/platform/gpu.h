@@ -46,6 +46,17 @@ MIOPS_DEVICE T* InGlobalMemory(T* pointer) {
   return pointer;
 }
 
+// A kernel's arguments, for walking through with a pointer. Given one to the parameter itself,
+// AMD's compiler copies all of it to scratch memory.
+template <class Arguments>
+MIOPS_DEVICE const Arguments& InArgumentMemory([[maybe_unused]] const Arguments& arguments) {
+#if defined(__HIP_DEVICE_COMPILE__)
+  return *(const Arguments*)__builtin_amdgcn_kernarg_segment_ptr();
+#else
+  return arguments;
+#endif
+}
+
 // Hides how a value was computed. Otherwise the compiler may derive each address in an unrolled
 // loop from scratch, in a dozen instructions instead of one.
 template <class T>
