@@ -28,10 +28,11 @@ CASES: list[tuple[str, Template, list[int]]] = [
 
 
 def speed() -> Iterator[Table]:
+    # On two CPU cores, the largest case and the long lists would take minutes.
     rows = [
         {"Dtype": dtype, "Operands": name, **_measure(template, sizes, dtype, with_gradient=True)}
         for dtype in (DTYPES if ON_GPU else DTYPES[:1])
-        for name, template, sizes in CASES
+        for name, template, sizes in (CASES if ON_GPU else CASES[1:4])
     ]
     yield Table("Cat", "The copy is of the joined array.", rows)
 
