@@ -74,6 +74,13 @@ __global__ __launch_bounds__(kBlockThreads) void ColumnKernel(MIOPS_ARGUMENTS Ar
   }
 }
 
+void CopyByColumn(Device device, Direction direction, const Arguments& a) {
+  const int64_t blocks = CeilDiv(CeilDiv(a.rows, kRowsPerThread) * a.width.value, kBlockThreads);
+  direction == Direction::kJoin
+      ? Launch<ColumnKernel<Direction::kJoin>>(device, blocks, kBlockThreads, a)
+      : Launch<ColumnKernel<Direction::kSplit>>(device, blocks, kBlockThreads, a);
+}
+
 template <class Unit>
 void CopyParts(Device device, const Problem& p, const Part* parts, int count) {
   constexpr int64_t kBytes = sizeof(Unit);
@@ -88,10 +95,7 @@ void CopyParts(Device device, const Problem& p, const Part* parts, int count) {
   a.width = Divisor::Of(a.parts[count].column);
   a.count = count;
   if (kBytes == 16 && count >= kManyParts && a.rows >= kRowsPerThread) {
-    const int64_t blocks = CeilDiv(CeilDiv(a.rows, kRowsPerThread) * a.width.value, kBlockThreads);
-    return p.direction == Direction::kJoin
-               ? Launch<ColumnKernel<Direction::kJoin>>(device, blocks, kBlockThreads, a)
-               : Launch<ColumnKernel<Direction::kSplit>>(device, blocks, kBlockThreads, a);
+    return CopyByColumn(device, p.direction, a);
   }
   const int64_t tiles =
       CeilDiv(Lead<kPackSize<Unit>>(static_cast<Unit*>(a.joined)) + a.rows * a.width.value,
