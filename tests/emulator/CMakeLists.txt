@@ -16,6 +16,7 @@ function(add_objects name)
   miops_configure(${name})
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_options(${name} PRIVATE -O1 ${arg_FLAGS})
+  target_link_options(${name} INTERFACE ${arg_FLAGS})
 endfunction()
 
 function(add_stand_in name)
