@@ -81,8 +81,9 @@ def sweep() -> Iterator[Table]:
     shapes = [
         *(short._replace(rows=n) for n in (1, 10, 100, 1000, 10000)),
         *(speech._replace(rows=n) for n in (1, 10, 100, 1000)),
-        *(short._replace(frames=n) for n in (40, 400, 4000, 40000)),
-        *(short._replace(classes=n) for n in (2, 64, 65, 256, 257, 1024, 1025, 8192, 50257)),
+        *(short._replace(frames=n) for n in (40, 128, 129, 400, 4000, 40000)),
+        *(short._replace(classes=n) for n in (2, 64, 65, 655, 656, 1024, 1025, 8192, 50257)),
+        *(short._replace(frames=80, labels=n) for n in (31, 32)),
         Shape(1, 20, 250000, 5),
         *(speech._replace(labels=n) for n in (1, 63, 64, 127, 128, 255, 256, 639, 640, 1024, 1400)),
         Shape(128, 1500, 2048, 700),

@@ -21,7 +21,7 @@ set(MIOPS_CPU_SOURCES
   dropout/kernels.cc soft_margin/kernels.cc)
 set(MIOPS_GPU_SOURCES
   cat/kernels.hip ctc/align.hip ctc/emissions.hip ctc/gradient.hip ctc/lattice.hip
-  dropout/kernels.hip soft_margin/kernels.hip)
+  ctc/on_chip.hip dropout/kernels.hip soft_margin/kernels.hip)
 foreach(kind COMMON CPU GPU)
   list(TRANSFORM MIOPS_${kind}_SOURCES PREPEND ${MIOPS_SRC}/)
 endforeach()

@@ -7,6 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from harness import assert_close, in_float64, normal, on_kernels, with_gradient
 
+# The GPU chooses its lattice kernel by the padded sizes. These are the least frames and label
+# width that send a small batch to each.
+VARIANTS = {"on chip": (0, 0), "short": (129, 0), "medium": (64, 64), "long": (640, 640)}
+
 
 def random_batch(rows, frames, classes, width, dtype=np.float32, seed=0, scale=1):
     """The first row has full lengths, and the others random ones. The blank is 0."""
@@ -15,6 +19,19 @@ def random_batch(rows, frames, classes, width, dtype=np.float32, seed=0, scale=1
     input_lengths = np.int32([frames, *rng.integers(frames // 2, frames + 1, rows - 1)])
     label_lengths = np.int32([width, *rng.integers(0, width + 1, rows - 1)])
     return normal(seed, (rows, frames, classes), dtype, scale), labels, input_lengths, label_lengths
+
+
+def padded_for(variant, logits, labels, input_lengths=None, label_lengths=None):
+    """The same batch with more padding, which holds values that no real frame or label may."""
+    (*rows, frames, _), width = logits.shape, labels.shape[-1]
+    more_frames, more_labels = np.maximum(np.subtract(VARIANTS[variant], (frames, width)), 0)
+    batch_axes = [(0, 0)] * len(rows)
+    return (
+        np.pad(logits, [*batch_axes, (0, more_frames), (0, 0)], constant_values=np.nan),
+        np.pad(labels, [*batch_axes, (0, more_labels)], constant_values=-7),
+        np.full(rows, frames) if input_lengths is None else input_lengths,
+        np.full(rows, width) if label_lengths is None else label_lengths,
+    )
 
 
 def loss_and_gradient(**options):

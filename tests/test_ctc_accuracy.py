@@ -10,9 +10,8 @@ def peaked(frames, classes, width, peak, noise):
     """Like a trained model's logits: mostly blank, with a spike for each label."""
     logits, labels, *lengths = random_batch(1, frames, classes, width, scale=noise)
     path = np.zeros(frames, int)
-    path[np.sort(np.random.default_rng(1).choice(frames // 2, width, replace=False)) * 2] = labels[
-        0
-    ]
+    spikes = np.random.default_rng(1).choice(frames // 2, width, replace=False)
+    path[2 * np.sort(spikes)] = labels[0]
     logits[0, np.arange(frames), path] += peak
     return logits, labels, *lengths
 
@@ -31,8 +30,10 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize(("frames", "width", "bound"), [(8000, 700, 2e-5), (40000, 150, 1e-4)])
-def test_long_inputs(case, frames, width, bound):
+@pytest.mark.parametrize(
+    ("frames", "width", "bound"), [(128, 20, 2e-5), (8000, 700, 2e-5), (40000, 150, 1e-4)]
+)
+def test_the_bounds(case, frames, width, bound):
     check_against_float64(CASES[case](frames, width), atol=bound)
 
 

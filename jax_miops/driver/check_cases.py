@@ -130,15 +130,19 @@ def _ctc_cases(random: np.random.Generator) -> Iterator[Case]:
             np.array(labels, np.int32),
         )
 
-    short, long = batch([45, 38, 11], [13, 7, 0]), batch([731, 301], [645, 131])
+    rows = {
+        "few frames": batch([45, 38, 11], [13, 7, 0]),
+        "few labels": batch([131, 38], [13, 7]),
+        "many labels": batch([731, 301], [645, 131]),
+    }
     targets = ["ctc", "ctc_bwd"]
-    yield Case("CTC, short labels", _ctc, short, targets)
-    yield Case("CTC, long labels", _ctc, long, targets, _WIDE)
+    for name, inputs in rows.items():
+        yield Case(f"CTC, {name}", _ctc, inputs, targets, _WIDE if "many" in name else _FLOATS)
     unnormalised = functools.partial(_ctc, apply_softmax=False)
-    yield Case("CTC, no softmax", unnormalised, short, targets, ["float32"])
-    logits, cotangent, labels, *_ = short
-    is_skipped = random.random(logits.shape[:2]) < 0.25
-    inputs = (logits, cotangent, is_skipped, labels)
-    yield Case("CTC, optax's arguments", _optax_ctc, inputs, targets, _WIDE)
-    yield Case("CTC alignment, short labels", _ctc_align, short, ["ctc_align"])
-    yield Case("CTC alignment, long labels", _ctc_align, long, ["ctc_align"], ["float32"])
+    yield Case("CTC, no softmax", unnormalised, rows["few frames"], targets, ["float32"])
+    for name in ("few frames", "few labels"):
+        logits, cotangent, labels, *_ = rows[name]
+        inputs = (logits, cotangent, random.random(logits.shape[:2]) < 0.25, labels)
+        yield Case(f"CTC as in optax, {name}", _optax_ctc, inputs, targets, _WIDE)
+    for name in ("few labels", "many labels"):
+        yield Case(f"CTC alignment, {name}", _ctc_align, rows[name], ["ctc_align"])

@@ -8,6 +8,7 @@
 
 #include "cat/cat.h"
 #include "cat/run.h"
+#include "platform/hints.h"
 
 namespace miops::cat {
 

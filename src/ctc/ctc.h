@@ -43,6 +43,9 @@ struct Batch {
   const int32_t* input_lengths;  // Either this or the mask is null.
   const uint8_t* frame_mask;
   const int32_t* label_lengths;
+
+  // In a row that a path can spell, however far the labels are padded.
+  MIOPS_INLINE int MostLabels() const { return Min(label_width, frames); }
 };
 
 enum class Outcome : int32_t { kFinite, kInfeasible, kNan };

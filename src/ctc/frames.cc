@@ -47,14 +47,16 @@ LogSumExp<RealOf<T>> ScanClasses(const T* logits, int classes) {
 
 // `scores` is room for one value a column.
 template <class T, class Real>
-void EmitFrame(const LossProblem& p, const Row<Real>& row, const T* logits, FrameStats<Real>& stats,
+void EmitFrame(const LossProblem& p, int64_t row_index, const T* logits, FrameStats<Real>& stats,
                Real* scores) {
+  const Row<Real> row(p, row_index);
   LogSumExp<Real> scan{kLowest<Real>, 0};
   if (p.apply_softmax) {
     scan = ScanClasses(logits, p.classes);
   } else {
-    for (int position = 0; position <= row.labels.count; ++position) {
-      const Real score = Widen(logits[row.labels.ClassAt(position)]);
+    const Labels labels(p, row_index);
+    for (int position = 0; position <= labels.count; ++position) {
+      const Real score = Widen(logits[labels.ClassAt(position)]);
       scan.top = Max(scan.top, score);
       if (!(score < kInfinity<Real>)) scan.log_sum = kNan<Real>;
     }
@@ -111,8 +113,8 @@ void ComputeEmissions(Device device, const LossProblem& p) {
       for (; i < end; ++i) {
         auto& stats = static_cast<FrameStats<Real>*>(p.frame_stats)[i];
         if (stats.slot < 0) continue;
-        EmitFrame(p, Row<Real>(p, i / p.frames), static_cast<const T*>(p.logits) + i * p.classes,
-                  stats, scores.data());
+        EmitFrame(p, i / p.frames, static_cast<const T*>(p.logits) + i * p.classes, stats,
+                  scores.data());
       }
     });
   });

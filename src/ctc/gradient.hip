@@ -112,9 +112,9 @@ void LaunchGradient(Device device, const GradientProblem& p) {
   // Wide teams leave lanes idle in a frame's last stretch, and narrow ones read its occupancy again
   // for each stretch.
   const auto cost = [&](int bits) {
-    return stretches(bits) * ((kLogitsPerThread << bits) + p.label_width);
+    return stretches(bits) * ((kLogitsPerThread << bits) + p.MostLabels());
   };
-  int bits = TeamBits(CeilDiv(p.label_width, 2 * kLabelsPerThread));
+  int bits = TeamBits(CeilDiv(p.MostLabels(), 2 * kLabelsPerThread));
   for (int wider = bits + 1; 1 << wider <= kBlockThreads; ++wider) {
     if (cost(wider) <= cost(bits)) bits = wider;
   }

@@ -1,13 +1,15 @@
 // Stage 2 on the GPU. Alpha and beta run at the same time and meet at the middle frame, where their
 // product is the loss. For a gradient, each then goes on over the half that the other has stored,
-// so one value a cell is enough. The label width decides how that is spread over the chip:
+// so one value a cell is enough. The padded sizes decide how that is spread over the chip:
 //
+// - a row that fits in shared memory goes to on_chip.hip, together with stage 1;
 // - short: one block does it all, which saves two launches;
 // - medium: a block for each direction;
 // - long: a block for each tile of labels, and a launch for each diagonal of tiles and frame spans,
 //   so that no block ever waits for another.
 #include <cmath>
 
+#include "ctc/on_chip.h"
 #include "ctc/sweep.h"
 
 namespace miops::ctc {
@@ -27,18 +29,10 @@ MIOPS_DEVICE Outcome Meet(const LossProblem& p, int64_t row_index, const Row<Rea
                           Tally<Real> tally, Scaled<Real>& probability) {
   using Shared = PerWave<Tally<Real>, kMaxThreads>;
   MIOPS_SHARED(Shared, shared);
-  const int count = row.labels.count;
-  const Pair<Real>* alpha = Frontier(row, false);
-  const Pair<Real>* beta = Frontier(row, true);
-  for (int i = threadIdx.x; i <= count; i += blockDim.x) {
-    const Pair<Real> inflow = alpha[i].Inflow(i > 0 ? alpha[i - 1].label : Scaled<Real>::Zero(),
-                                              row.labels.Differ(i - 1, i));
-    tally.probability = tally.probability + inflow.blank * beta[count - i].blank;
-    if (i == count) break;
-    tally.probability = (tally.probability + inflow.label * beta[count - 1 - i].label).Normalised();
+  for (int pair = threadIdx.x; pair <= row.labels.count; pair += blockDim.x) {
+    tally.probability = (tally.probability + row.Crossing(pair)).Normalised();
   }
-  tally = TeamReduce(tally, blockDim.x, shared,
-                     [](const Tally<Real>& a, const Tally<Real>& b) { return a + b; });
+  tally = TeamReduce(tally, blockDim.x, shared, Sum{});
   probability = tally.probability = tally.probability.Normalised();
   const Outcome outcome = tally.Judge(p, row_index, frames);
   // The last wave is the likeliest to have nothing else to do.
@@ -122,7 +116,7 @@ __global__ __launch_bounds__(kMeetThreads) void MeetKernel(MIOPS_ARGUMENTS LossP
 
 template <class Real, Pass kPass>
 void SweepHalf(Device device, const LossProblem& p) {
-  const int pairs = p.label_width + 1;
+  const int pairs = p.MostLabels() + 1;
   const int threads = pairs <= kMediumPairs ? WholeWaves(pairs) : kTilePairs;
   const int tiles = static_cast<int>(CeilDiv(pairs, threads));
   const int chunks = Max(1, ChunksToMiddle(ChunkCount<Real>(p.frames), false));
@@ -138,7 +132,7 @@ void SweepHalf(Device device, const LossProblem& p) {
 
 template <class Real, Pass kFirstPass>
 void ComputeLattice(Device device, const LossProblem& p) {
-  const int pairs = p.label_width + 1;
+  const int pairs = p.MostLabels() + 1;
   if (pairs <= kShortPairs) {
     return Launch<ShortRowKernel<Real, kFirstPass>>(device, p.rows, 2 * WholeWaves(pairs), p);
   }
@@ -151,6 +145,7 @@ void ComputeLattice(Device device, const LossProblem& p) {
 }  // namespace
 
 void ComputeLoss(Device device, const LossProblem& p) {
+  if (FitsOnChip(p)) return ComputeLossOnChip(device, p);
   ComputeEmissions(device, p);
   DispatchFloat(p.dtype, [&](auto logit) {
     using Real = RealOf<decltype(logit)>;

@@ -19,6 +19,12 @@ struct Labels {
         classes(batch.classes),
         blank(batch.blank) {}
 
+  MIOPS_INLINE Labels First(int most) const {
+    Labels first = *this;
+    first.count = Min(count, most);
+    return first;
+  }
+
   // Position `count` stands for the blank.
   MIOPS_INLINE int ClassAt(int position) const {
     return Clamp(position < count ? values[position] : blank, 0, classes - 1);
@@ -54,6 +60,7 @@ template <class Real>
 struct Row {
   using Value = Scaled<Real>;
 
+  // Cut to one a frame. A row that has more is infeasible, whatever its lattice says.
   Labels labels;
   // A frame's emissions are listed by class, or by label position and then blank if that is
   // shorter.
@@ -70,7 +77,7 @@ struct Row {
   typename Value::Int* exponents = nullptr;
 
   MIOPS_INLINE Row(const LossProblem& p, int64_t row)
-      : labels(p, row),
+      : labels(Labels(p, row).First(p.frames)),
         by_class(p.classes <= labels.count + 1),
         columns(by_class ? p.classes : labels.count + 1),
         stats(static_cast<FrameStats<Real>*>(p.frame_stats) + row * p.frames) {
@@ -92,6 +99,21 @@ struct Row {
     return by_class ? labels.ClassAt(position) : position;
   }
   MIOPS_INLINE int ClassOf(int column) const { return by_class ? column : labels.ClassAt(column); }
+
+  // One direction's states at the middle frame, in its own order.
+  MIOPS_INLINE Pair<Real>* Frontier(bool backward) const {
+    return frontiers + backward * (labels.count + 1);
+  }
+
+  // The probability of the paths that cross the middle in one pair of states.
+  MIOPS_INLINE Value Crossing(int pair) const {
+    const Pair<Real>* alpha = Frontier(false) + pair;
+    const Pair<Real>* beta = Frontier(true) + labels.count - pair;
+    const Pair<Real> inflow =
+        alpha->Inflow(pair > 0 ? alpha[-1].label : Value::Zero(), labels.Differ(pair - 1, pair));
+    return inflow.blank * beta->blank +
+           inflow.label * (pair < labels.count ? beta[-1].label : Value::Zero());
+  }
 };
 
 // The sums over a row that its loss is made of.

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "ctc/gpu.h"
+#include "platform/hints.h"
 
 namespace miops::ctc {
 
@@ -47,11 +48,6 @@ MIOPS_INLINE int ChunkCount(int frames) {
 
 MIOPS_INLINE int ChunksToMiddle(int chunks, bool backward) { return (chunks + !backward) / 2; }
 
-template <class Real>
-MIOPS_DEVICE Pair<Real>* Frontier(const Row<Real>& row, bool backward) {
-  return row.frontiers + backward * (row.labels.count + 1);
-}
-
 // Walks down one column of a row-major matrix, a chunk at a time.
 template <class T>
 struct Column {
@@ -86,7 +82,7 @@ class Sweep {
     const int first_pair = span.tile * waves * kWave;
     const int pair = first_pair + wave * kWave + lane_;
     waves_ = Min((count - first_pair) / kWave + 1, waves);
-    frontier_ = pair <= count ? Frontier(row, span.backward) + pair : nullptr;
+    frontier_ = pair <= count ? row.Frontier(span.backward) + pair : nullptr;
     state_ = {Select(pair == 0, Value::One(), Value::Zero()), Value::Zero()};
     if (frontier_ && (kPass == Pass::kCombine || span.first_chunk > 0)) state_ = *frontier_;
 

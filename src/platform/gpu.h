@@ -15,8 +15,12 @@
 #define hipSuccess cudaSuccess
 // Without the qualifier, indexing an argument's array can copy all of it to local memory.
 #define MIOPS_ARGUMENTS const __grid_constant__
-// Caps the registers so that `blocks` fit on a multiprocessor.
+// Caps the registers so that `blocks` fit on a multiprocessor. Turing's holds only 1,024 threads.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#define MIOPS_BOUNDS(threads, blocks) __launch_bounds__(threads, Min(blocks, 1024 / (threads)))
+#else
 #define MIOPS_BOUNDS(threads, blocks) __launch_bounds__(threads, blocks)
+#endif
 #else
 #include <hip/hip_runtime.h>
 #define MIOPS_ARGUMENTS const
@@ -36,41 +40,6 @@ namespace miops {
 
 // Suits every kernel that streams through memory: several such blocks fit on any multiprocessor.
 constexpr int kBlockThreads = 256;
-
-// Tells the compiler where a pointer points, when it cannot see where it came from.
-template <class T>
-MIOPS_DEVICE T* InGlobalMemory(T* pointer) {
-#if defined(__CUDA_ARCH__)
-  __builtin_assume(__isGlobal(pointer));
-#endif
-  return pointer;
-}
-
-// A kernel's arguments, for walking through with a pointer. Given one to the parameter itself,
-// AMD's compiler copies all of it to scratch memory.
-template <class Arguments>
-MIOPS_DEVICE const Arguments& InArgumentMemory([[maybe_unused]] const Arguments& arguments) {
-#if defined(__HIP_DEVICE_COMPILE__)
-  return *(const Arguments*)__builtin_amdgcn_kernarg_segment_ptr();
-#else
-  return arguments;
-#endif
-}
-
-// Hides how a value was computed. Otherwise the compiler may derive each address in an unrolled
-// loop from scratch, in a dozen instructions instead of one.
-template <class T>
-MIOPS_DEVICE void KeepInRegister([[maybe_unused]] T& value) {
-#if defined(__CUDA_ARCH__)
-  if constexpr (std::is_pointer_v<T>) {
-    asm volatile("" : "+l"(value));
-  } else if constexpr (std::is_same_v<T, float>) {
-    asm volatile("" : "+f"(value));
-  } else if constexpr (std::is_same_v<T, int>) {
-    asm volatile("" : "+r"(value));
-  }
-#endif
-}
 
 // Queues a kernel that takes one struct. An empty grid is an error in HIP, so it is skipped.
 template <auto kKernel, class Arguments>

@@ -8,6 +8,7 @@ namespace miops {
 // Launchers size blocks in multiples of this. The host then never needs the real width, which
 // differs between the code objects of one binary.
 constexpr int kWidestWave = 64;
+constexpr int kNarrowestWave = 32;
 
 // For device code only: the host pass of a HIP compiler always sees 32.
 #if defined(__GFX9__)
@@ -46,16 +47,6 @@ MIOPS_DEVICE T ShuffleXor(T value, int mask) {
 #endif
 }
 
-// Keeps the compiler from moving code across this point. It would otherwise delay a load that was
-// meant to be early, to save registers.
-MIOPS_DEVICE void SchedulingFence() {
-#if defined(__CUDACC__)
-  __syncwarp();
-#elif defined(__HIP__)
-  __builtin_amdgcn_sched_barrier(0);
-#endif
-}
-
 // This thread's wave in its block. The compiler knows that all lanes agree on the result, so a
 // branch on it needs no handling for divergence.
 MIOPS_DEVICE int WaveIndex() {
@@ -66,20 +57,33 @@ MIOPS_DEVICE int WaveIndex() {
 #endif
 }
 
+struct Sum {
+  template <class T>
+  MIOPS_DEVICE T operator()(const T& a, const T& b) const {
+    return a + b;
+  }
+};
+
 template <class T, int kMaxThreads>
 struct PerWave {
   T at[kMaxThreads / kWave];
 };
 
-// Combines the values of each team of `width` neighbouring threads in a fixed order, and gives
-// every member the result. The width is a power of two or the whole block, and all of the block
-// must call this. `combine` must be commutative.
-template <class T, int kMaxThreads, class Combine>
-MIOPS_DEVICE T TeamReduce(T value, int width, PerWave<T, kMaxThreads>& shared, Combine combine) {
+// Combines the values of each team of `width` neighbouring lanes in a fixed order, and gives every
+// member the result. The width is a power of two, or over a wave's. `combine` must be commutative.
+template <class T, class Combine>
+MIOPS_DEVICE T WaveReduce(T value, int width, Combine combine) {
   MIOPS_UNROLL
   for (int mask = 1; mask < kWave; mask *= 2) {
     if (mask < width) value = combine(value, ShuffleXor(value, mask));
   }
+  return value;
+}
+
+// The same for teams of any power of two, or the whole block. All of the block must call this.
+template <class T, int kMaxThreads, class Combine>
+MIOPS_DEVICE T TeamReduce(T value, int width, PerWave<T, kMaxThreads>& shared, Combine combine) {
+  value = WaveReduce(value, width, combine);
   if (width <= kWave) return value;
   if (threadIdx.x % kWave == 0) shared.at[threadIdx.x / kWave] = value;
   __syncthreads();

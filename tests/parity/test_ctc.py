@@ -1,18 +1,19 @@
 import jax
 import numpy as np
 import pytest
-from ctc_cases import check_against_float64, loss_and_gradient, random_batch
+from ctc_cases import VARIANTS, check_against_float64, loss_and_gradient, padded_for, random_batch
 from harness import assert_close, assert_same_bits, in_float64, normal, on_kernels
 
 import jax_miops
 
 
 @pytest.mark.parametrize("classes", [7, 40])
-def test_every_dtype(dtype, classes):
-    check_against_float64(random_batch(4, 37, classes, 9, dtype))
+@pytest.mark.parametrize("variant", ["on chip", "short"])
+def test_every_dtype(dtype, classes, variant):
+    check_against_float64(padded_for(variant, *random_batch(4, 37, classes, 9, dtype)))
 
 
-# A row has one more pair of states than labels. 63 and 639 are the last of their variants.
+# A row has one more pair of states than labels. 31, 63 and 639 are the last of their variants.
 @pytest.mark.parametrize("width", [1, 31, 32, 63, 64, 127, 128, 639, 640, 768])
 def test_label_counts_around_waves_and_tiles(width):
     batch = random_batch(2, width + width // 4 + 11, 19, width, seed=width)
@@ -28,15 +29,42 @@ def test_long_rows_in_float64(x64, width):
     assert_same_bits(on_kernels(lambda ops, *batch: ops.ctc_loss(*batch), *batch), loss)
 
 
-@pytest.mark.parametrize("width", [20, 200, 700])
-def test_every_short_length_in_every_variant(width):
-    logits, labels, _, _ = random_batch(36, 35, 6, width)
-    check_against_float64((logits, labels, np.arange(36), np.arange(36) // 3))
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_every_short_length_in_every_variant(variant):
+    logits, labels, _, _ = random_batch(36, 35, 6, 20)
+    check_against_float64(padded_for(variant, logits, labels, np.arange(36), np.arange(36) // 3))
+
+
+# The first of each pair fills the chip's shared memory or threads, and the second does not fit.
+@pytest.mark.parametrize(
+    ("frames", "classes", "width", "dtype"),
+    [
+        *[(frames, 40, 22, np.float32) for frames in (128, 129)],
+        *[(frames, 40, 31, np.float32) for frames in (91, 92)],
+        *[(frames, 9, 31, np.float64) for frames in (72, 73)],
+    ],
+)
+def test_sizes_around_what_fits_on_chip(x64, frames, classes, width, dtype):
+    assert np.isfinite(check_against_float64(random_batch(2, frames, classes, width, dtype))[0])
+
+
+@pytest.mark.parametrize("apply_softmax", [True, False])
+@pytest.mark.parametrize("frames", [9, 40, 70, 650])
+def test_label_sizes_around_the_frame_count(frames, apply_softmax):
+    counts = np.int32([frames, frames + 1, frames + 200, frames + 200])
+    logits, labels = normal(0, (4, frames, 5)), np.tile(np.arange(frames + 200) % 3 + 1, (4, 1))
+    labels[3, -1], logits[3, 0, 4] = 4, np.nan
+    loss = check_against_float64((logits, labels, None, counts), apply_softmax=apply_softmax)
+    assert np.isfinite(loss[0])
+    np.testing.assert_array_equal(loss[1:], [np.inf, np.inf, np.nan])
 
 
 @pytest.mark.parametrize("classes", [2, 63, 64, 65, 1024, 1025, 4100, 9001])
-def test_class_counts_around_teams(classes):
-    check_against_float64(random_batch(2, 12, classes, 4), blank=0)
+@pytest.mark.parametrize("variant", ["on chip", "short"])
+def test_class_counts_around_teams(classes, variant):
+    check_against_float64(
+        padded_for(variant, *random_batch(2, 3 if classes > 99 else 12, classes, 2))
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -49,7 +77,7 @@ def test_random_batches_and_options(seed):
     blank = int(rng.integers(-classes, classes))
     labels = np.where(np.arange(width) < lengths[1][:, None], (labels + blank) % classes, 2**31 - 1)
     check_against_float64(
-        (logits, labels, *lengths),
+        padded_for(list(VARIANTS)[seed // 3], logits, labels, *lengths),
         blank=blank,
         apply_softmax=seed % 3 > 0,
         zero_infinity=seed % 4 == 0,
@@ -65,20 +93,20 @@ def test_batch_axes_and_time_major():
     jax.tree.map(assert_same_bits, swapped, (loss, gradient.swapaxes(0, 1)))
 
 
-@pytest.mark.parametrize("width", [5, 200, 700])
-def test_invalid_rows_are_nan_and_leave_the_others_alone(width):
-    logits, labels, _, _ = random_batch(11, 12, 6, width)
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_invalid_rows_are_nan_and_leave_the_others_alone(variant):
+    logits, labels, _, _ = padded_for(variant, *random_batch(11, 12, 6, 5))
     frames, counts = np.full(11, 10, np.int32), np.full(11, 3, np.int32)
     clean = on_kernels(loss_and_gradient(), 1, logits, labels, frames, counts)
     labels[1:5, 1] = [-(2**31), 6, 0, 2**31 - 1]
-    frames[5:7], counts[7:9] = [-1, 2**31 - 1], [-(2**31), width + 1]
+    frames[5:7], counts[7:9] = [-1, 2**31 - 1], [-(2**31), labels.shape[1] + 1]
     logits[9, 4, 2] = np.nan
     cotangent = np.float32([1, 0, *[1] * 9])
     arguments = (loss_and_gradient(zero_infinity=True), cotangent, logits, labels, frames, counts)
     loss, gradient = on_kernels(*arguments)
     assert np.isnan(loss[1:10]).all()
     assert (gradient[1] == 0).all()
-    is_real = np.arange(12) < frames[2:10, None]
+    is_real = np.arange(logits.shape[1]) < frames[2:10, None]
     np.testing.assert_array_equal(
         gradient[2:10], np.where(is_real, np.nan, 0)[..., None].repeat(6, -1)
     )

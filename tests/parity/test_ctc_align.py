@@ -25,11 +25,21 @@ def test_every_dtype(dtype, apply_softmax):
     check(random_batch(5, 37, 7, 9, dtype), apply_softmax=apply_softmax)
 
 
-@pytest.mark.parametrize("width", [0, 1, 63, 64, 511, 512, 1100])
+@pytest.mark.parametrize("width", [0, 1, 63, 64, 511, 512, 2047, 2048])
 def test_label_counts_around_waves_and_tiles(width):
     logits, *rest = random_batch(2, width + width // 4 + 11, 19, width)
     path, _ = check((logits.round(), *rest))  # Whole numbers tie often.
     assert collapse(path[0]) == list(rest[0][0])
+
+
+def test_a_long_row_in_float64(x64):
+    check(random_batch(1, 1200, 19, 1030, np.float64))
+
+
+def test_more_labels_than_frames():
+    path, log_probs = check(random_batch(1, 20, 19, 700))
+    assert (path == -1).all()
+    assert (log_probs == -np.inf).all()
 
 
 def test_every_short_length():

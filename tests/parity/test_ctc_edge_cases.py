@@ -1,4 +1,4 @@
-"""Each of these holds for the kernels, and for the reference in float64."""
+"""Each of these holds for every variant of the kernels, and for the reference in float64."""
 
 import functools
 
@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from ctc_cases import loss_and_gradient, uniform_loss
+from ctc_cases import VARIANTS, loss_and_gradient, padded_for, uniform_loss
 from harness import in_float64, normal, on_kernels
 
 import jax_miops
@@ -14,11 +14,16 @@ import jax_miops
 approx = functools.partial(pytest.approx, rel=2e-6, abs=6e-7)
 
 
-@pytest.fixture(params=[on_kernels, in_float64])
+@pytest.fixture(params=[*VARIANTS, "reference"])
 def run(request):
     def run(logits, labels, frames=None, count=None, **options):
         batch = (np.float32(logits), np.int32(labels), frames, count)
-        return request.param(loss_and_gradient(**options), 1, *batch)
+        if request.param == "reference":
+            return in_float64(loss_and_gradient(**options), 1, *batch)
+        padded = padded_for(request.param, *batch)
+        loss, gradient = on_kernels(loss_and_gradient(**options), 1, *padded)
+        assert (gradient[len(logits) :] == 0).all()
+        return loss, gradient[: len(logits)]
 
     return run
 

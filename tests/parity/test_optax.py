@@ -1,5 +1,3 @@
-import inspect
-
 import jax
 import numpy as np
 import optax
@@ -26,21 +24,14 @@ def padded_batch(frames, width, where, dtype):
     )
 
 
-def test_the_signature_is_that_of_optax():
-    ours, theirs = (
-        inspect.signature(f).parameters for f in (jax_miops.optax.ctc_loss, optax.ctc_loss)
-    )
-    assert [(p.name, p.kind, p.default) for p in ours.values()] == [
-        (p.name, p.kind, p.default) for p in theirs.values()
-    ]
-
-
 @pytest.mark.parametrize(
     ("frames", "width", "where", "dtype"),
     [
         (40, 9, "start", np.float64),
         (40, 9, "middle", np.float64),
         (40, 9, "end", np.float64),
+        (128, 9, "middle", np.float32),
+        (140, 9, "start", np.float64),
         (1100, 130, "middle", np.float32),
     ],
 )

@@ -1,0 +1,53 @@
+// Hints that steer a GPU compiler's choice of instructions. None changes a result.
+#pragma once
+
+#include "platform/gpu.h"
+
+namespace miops {
+
+// Tells the compiler where a pointer points, when it cannot see where it came from.
+template <class T>
+MIOPS_DEVICE T* InGlobalMemory(T* pointer) {
+#if defined(__CUDA_ARCH__)
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
+// A kernel's arguments, for walking through with a pointer. Given one to the parameter itself,
+// AMD's compiler copies all of it to scratch memory.
+template <class Arguments>
+MIOPS_DEVICE const Arguments& InArgumentMemory([[maybe_unused]] const Arguments& arguments) {
+#if defined(__HIP_DEVICE_COMPILE__)
+  return *(const Arguments*)__builtin_amdgcn_kernarg_segment_ptr();
+#else
+  return arguments;
+#endif
+}
+
+// Hides how a value was computed. Otherwise the compiler may derive each address in an unrolled
+// loop from scratch, in a dozen instructions instead of one.
+template <class T>
+MIOPS_DEVICE void KeepInRegister([[maybe_unused]] T& value) {
+#if defined(__CUDA_ARCH__)
+  if constexpr (std::is_pointer_v<T>) {
+    asm volatile("" : "+l"(value));
+  } else if constexpr (std::is_same_v<T, float>) {
+    asm volatile("" : "+f"(value));
+  } else if constexpr (std::is_same_v<T, int>) {
+    asm volatile("" : "+r"(value));
+  }
+#endif
+}
+
+// Keeps the compiler from moving code across this point. It would otherwise delay a load that was
+// meant to be early, to save registers.
+MIOPS_DEVICE void SchedulingFence() {
+#if defined(__CUDACC__)
+  __syncwarp();
+#elif defined(__HIP__)
+  __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
+}  // namespace miops
