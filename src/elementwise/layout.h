@@ -48,6 +48,8 @@ class Layout {
     return place;
   }
 
+  MIOPS_INLINE int64_t WholeRun() const { return sizes_[0].value; }
+
  private:
   int rank_;
   Divisor sizes_[kMaxAxes];  // Innermost first.

@@ -36,6 +36,17 @@ MIOPS_DEVICE void ForEachPack(const Problem& p, int64_t first, int64_t end, bool
       for (int i = 0; i < kPacksPerThread; ++i) {
         ys[i] = LoadAligned<kSize>(y + place.offset + PackOffset<T>(i));
       }
+    } else if (place.step == 0 && (place.run | p.y_layout.WholeRun()) % kSize == 0) {
+      // Each pack has one label. Gather would wait for each before it looked for the next.
+      Y labels[kPacksPerThread];
+      MIOPS_UNROLL
+      for (int i = 0; i < kPacksPerThread; ++i) {
+        labels[i] = y[p.y_layout.Locate(first + PackOffset<T>(i)).offset];
+      }
+      MIOPS_UNROLL
+      for (int i = 0; i < kPacksPerThread; ++i) {
+        ys[i] = Pack<Y, kSize>::Of([&](int) { return labels[i]; });
+      }
     } else {
       MIOPS_UNROLL
       for (int i = 0; i < kPacksPerThread; ++i) {
@@ -122,7 +133,7 @@ template <int kMaxThreads>
 MIOPS_DEVICE double BlockSum(double value) {
   using Shared = PerWave<double, kMaxThreads>;
   MIOPS_SHARED(Shared, shared);
-  return TeamReduce(value, blockDim.x, shared, [](double a, double b) { return a + b; });
+  return TeamReduce(value, blockDim.x, shared, Sum{});
 }
 
 template <class Real>

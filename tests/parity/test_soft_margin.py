@@ -59,6 +59,13 @@ def test_broadcasts_over_rows_longer_than_a_tile(y_shape):
     check(normal(0, (3, 8200)), signs(1, y_shape, np.float32), "mean")
 
 
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+@pytest.mark.parametrize("width", [8, 12, 1001, 1024])
+def test_a_label_for_each_row(dtype, width, reduction):
+    rows = 20000 // width
+    check(normal(0, (rows, width), dtype), signs(1, (rows, 1), dtype), reduction)
+
+
 @pytest.mark.parametrize("shape", [(70, 1), (5, 33), (3, 9001)])
 @pytest.mark.parametrize("y_axis", [0, None])
 def test_each_example_of_a_vmap_has_its_own_sum(shape, y_axis):
