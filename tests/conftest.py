@@ -31,6 +31,14 @@ def x64():
 
 
 @pytest.fixture
+def nnx():
+    """Flax's NNX imports JAX's private modules, so it can lag behind the newest JAX."""
+    module = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    importlib.import_module("jax_miops.nnx")
+    return module
+
+
+@pytest.fixture
 def one_device():
     """Traces as on a machine with one device, although the tests give the CPU eight."""
     with jax.set_mesh(jax.sharding.Mesh(jax.devices()[:1], "only")):

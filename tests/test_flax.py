@@ -7,14 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from harness import assert_same_bits, normal, targets_in
 from op_table import assert_trees_close
 
 import jax_miops.linen
-import jax_miops.nnx
 
-X = normal(0, (4, 24))
+KEY, X = jax.random.key(0), normal(0, (4, 24))
 OPTIONS = [{"rate": 0.3}, {"rate": 0.3, "broadcast_dims": (0,)}, {"rate": 0.0}, {"rate": 1.0}]
 
 
@@ -47,7 +45,7 @@ def test_linen_under_scan_remat_and_jit(options, training, fuse):
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("fuse", [False, True])
-def test_nnx_under_scan_remat_and_jit(options, fuse):
+def test_nnx_under_scan_remat_and_jit(nnx, options, fuse):
     @nnx.jit
     def step(layer, x):
         @nnx.scan(in_axes=nnx.Carry, out_axes=nnx.Carry, length=3)
@@ -68,18 +66,26 @@ def test_nnx_under_scan_remat_and_jit(options, fuse):
     assert_trees_close(run(ours), run(nnx.Dropout(**options, rngs=nnx.Rngs(0))))
 
 
-def test_a_call_time_rate_may_be_traced():
-    key = jax.random.key(0)
-    calls = [
-        lambda rate: jax_miops.linen.Dropout(0.0).apply({}, X, False, key, rate=rate),
-        lambda rate: jax_miops.nnx.Dropout(0.0)(X, rngs=key, rate=rate),
-    ]
-    for call in calls:
-        assert targets_in(jax.jit(call).lower(0.4).as_text()) == ["miops_dropout"]
-        assert_same_bits(jax.jit(call)(np.float32(0.4)), jax_miops.dropout(key, X, 0.4))
+@pytest.fixture(params=["linen", "nnx"])
+def call_layer(request):
+    if request.param == "linen":
+        return lambda x, rate: jax_miops.linen.Dropout(0.0).apply({}, x, False, KEY, rate=rate)
+    request.getfixturevalue("nnx")
+    return lambda x, rate: jax_miops.nnx.Dropout(0.0)(x, rngs=KEY, rate=rate)
 
 
-def test_nnx_says_what_is_missing():
+def test_a_call_time_rate_may_be_traced(call_layer):
+    call = jax.jit(call_layer)
+    assert targets_in(call.lower(X, 0.4).as_text()) == ["miops_dropout"]
+    assert_same_bits(call(X, np.float32(0.4)), jax_miops.dropout(KEY, X, 0.4))
+
+
+def test_forward_mode_is_refused(call_layer):
+    with pytest.raises(TypeError, match="custom_vjp"):
+        jax.jvp(lambda x: call_layer(x, 0.5), (X,), (X,))
+
+
+def test_nnx_says_what_is_missing(nnx):
     with pytest.raises(ValueError, match="rngs"):
         jax_miops.nnx.Dropout(0.5)(X)
     with pytest.raises(ValueError, match="deterministic"):

@@ -56,6 +56,17 @@ def test_twenty_minutes_of_speech_align_in_under_a_gigabyte():
         np.testing.assert_array_equal(path, jax_miops.reference.ctc_align(logits, labels).path)
 
 
+def test_alignment_and_decoding():
+    rows, frames, classes = 66, 1000, 32768
+    best = jax.random.randint(jax.random.key(0), (rows, frames), 1, classes // 2) * 2
+    best += jnp.arange(frames) % 2  # So that neighbours differ.
+    logits = jax.jit(lambda best: jax.nn.one_hot(best, classes, dtype=jnp.bfloat16))(best)
+    path, log_probs = jax_miops.ctc_align(logits, best)
+    np.testing.assert_array_equal(path, best)
+    np.testing.assert_allclose(log_probs, 1 - np.log(classes - 1 + np.e), rtol=2e-6)
+    np.testing.assert_array_equal(jax_miops.ctc_greedy_decode(logits).labels, best)
+
+
 def test_soft_margin():
     x = jnp.full(SIZE, 0.5, jnp.bfloat16)
     total, gradient = jax.value_and_grad(jax_miops.soft_margin_loss)(x, -1, reduction="sum")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from harness import ROOT, assert_same_bits, normal, python, targets_in
-from op_table import OPS, X, assert_trees_close
+from op_table import KEY, OPS, X, assert_trees_close
 
 import jax_miops
 
@@ -115,14 +115,50 @@ def test_x64_with_strict_promotion(op, ops):
     assert_trees_close(actual, expected_of(op))
 
 
-def test_only_the_reference_allows_forward_mode():
-    op = OPS["ctc"]
-    with pytest.raises(TypeError, match="custom_vjp"):
-        jax.jvp(lambda x: op.call(jax_miops, x, *op.batched), (X,), (X,))
-    _, tangent = jax.jvp(
-        lambda x: jnp.sin(op.call(jax_miops.reference, x, *op.batched)).sum(), (X,), (X,)
-    )
-    np.testing.assert_allclose(tangent, np.vdot(expected_of(op)[1], X), rtol=1e-4)
+def test_only_the_reference_allows_forward_mode(op):
+    def tangent(ops):
+        def total(x):
+            return jnp.sin(op.call(ops, x, *op.arguments[1:])).sum()
+
+        return jax.jit(lambda x: jax.jvp(total, (x,), (x,))[1])(X)
+
+    expected = np.vdot(expected_of(op)[1], X)
+    np.testing.assert_allclose(tangent(jax_miops.reference), expected, rtol=1e-4)
+    if op is not OPS["ctc_align"]:
+        with pytest.raises(TypeError, match="custom_vjp"):
+            tangent(jax_miops)
+
+
+def decode_and_mask(x):
+    mask = jax_miops.dropout_mask(KEY + x.argmax().astype("uint32"), x.shape, 0.5)
+    return jax_miops.ctc_greedy_decode(x), mask, jax_miops.masked_dropout(x, mask, 0.5)
+
+
+def in_scan_cond_and_checkpoint(x):
+    branches = (jax.checkpoint(decode_and_mask), decode_and_mask)
+    return jax.lax.map(lambda row: jax.lax.cond(row[0, 0] > 0, *branches, row), x)
+
+
+def in_shard_map(x):
+    mesh = jax.sharding.Mesh(jax.devices("cpu"), "rows")
+    spec = jax.P("rows")
+    return jax.shard_map(jax.vmap(decode_and_mask), mesh=mesh, in_specs=spec, out_specs=spec)(x)
+
+
+@pytest.mark.parametrize(
+    "over_rows", [jax.vmap(decode_and_mask), in_scan_cond_and_checkpoint, in_shard_map]
+)
+def test_decoding_and_explicit_masks(over_rows):
+    expected = jax.tree.map(lambda *rows: np.stack(rows), *map(decode_and_mask, X))
+    jax.tree.map(assert_same_bits, jax.jit(over_rows)(X), expected)
+
+
+def test_the_derivatives_of_masked_dropout():
+    def total(x):
+        return (jax_miops.masked_dropout(x, np.array([True, False]), 0.5) ** 2).sum()
+
+    assert jax.grad(total)(jnp.ones(2)).tolist() == [8, 0]
+    assert jax.hessian(total)(jnp.ones(2)).tolist() == [[8, 0], [0, 0]]
 
 
 LOAD = """

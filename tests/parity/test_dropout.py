@@ -8,6 +8,7 @@ from harness import assert_same_bits, normal, on_kernels, targets_in, vectors, w
 
 import jax_miops
 from jax_miops import reference
+from jax_miops.reference._generators import philox4x32
 
 GENERATORS = ["philox", "threefry", "xorwow"]
 KEY = np.uint32([0x12345678, 0x9ABCDEF0])
@@ -97,6 +98,21 @@ def test_the_philox_threshold_is_exact():
     edge, key = np.float32(0x6627E8 / 2**24), np.uint32([0, 0])
     assert kernel_mask(key, (), edge)
     assert not kernel_mask(key, (), np.nextafter(edge, np.float32(1)))
+
+
+def test_the_philox_counter_carries_into_its_high_word():
+    # No test can hold 2^34 elements, so the kernel is told that it has one shard of them.
+    size = 24
+    shard = 2**34 // size
+    call = jax.ffi.ffi_call("miops_dropout", jax.ShapeDtypeStruct((size, 1), np.float32))
+    operands = (np.ones((size, 1), np.float32), KEY[None], np.float32([[0.5]]), np.float32([[2]]))
+    attributes = {"generator": 0, "uniform_bits": 24, "batch_rank": 0, "whole_shape": (2**35, 1)}
+    grid = np.uint32([[[shard, 0]]])
+    result = call(*operands, grid, **{name: np.int64(n) for name, n in attributes.items()})
+    high, low = np.uint32(divmod(shard * size // 4 + np.arange(size // 4), 2**32))
+    assert set(high) == {0, 1}
+    words = np.stack(philox4x32((low, high, 0 * low, 0 * low), KEY), axis=-1)
+    np.testing.assert_array_equal(result.ravel(), 2 * (words.ravel() >= 2**31))
 
 
 def test_xorwow_gives_the_masks_of_miopen():
@@ -207,8 +223,7 @@ def test_what_is_saved_for_the_backward_pass(generator, fuse, mask_bytes):
 @every_generator
 @pytest.mark.parametrize("fuse", [False, True])
 def test_empty(generator, fuse):
-    assert jax_miops.dropout(KEY, np.ones((3, 0)), 0.5, generator=generator, fuse=fuse).shape == (
-        3,
-        0,
-    )
+    x = np.ones((3, 0))
+    assert jax_miops.dropout(KEY, x, 0.5, generator=generator, fuse=fuse).shape == x.shape
+    assert jax_miops.masked_dropout(x, x > 0, 0.5).shape == x.shape
     assert jax_miops.dropout_mask(KEY, (0, 8), 0.5, generator=generator).shape == (0, 8)
