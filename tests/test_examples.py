@@ -12,7 +12,7 @@ def test_soft_margin():
 
 def test_the_ocr_model_learns_to_read(tmp_path):
     picture = tmp_path / "spans.png"
-    printed = python(EXAMPLES / "train_ocr.py", "--steps=600", "--picture", picture).stdout
+    printed = python(EXAMPLES / "train_ocr.py", "--steps=1000", "--picture", picture).stdout
     assert float(re.fullmatch(r"Character error rate: (.*)%", printed.splitlines()[-1])[1]) < 8
     assert picture.read_bytes().startswith(b"\x89PNG")
 
