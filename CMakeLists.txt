@@ -9,23 +9,23 @@ set(MIOPS_ROCM_ARCHITECTURES "" CACHE STRING "For example gfx942,gfx1100")
 include(cmake/modules.cmake)
 include(cmake/gpu.cmake)
 
-miops_add_module(_cpu ${MIOPS_CPU_SOURCES})
+miops_add_module(_cpu ${MIOPS_CPU_SOURCES} ${MIOPS_HOST_SOURCES})
 
 miops_find_compiler(CUDA CUDA "Put nvcc on PATH, or set CUDACXX")
 if(MIOPS_HAS_CUDA)
-  miops_cuda_architectures()
   enable_language(CUDA)
   miops_add_gpu_module(_cuda CUDA)
   # Spares the user a CUDA toolkit at run time.
   set_target_properties(_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
 endif()
 
-miops_find_compiler(ROCM HIP "Install ROCm 7 under /opt/rocm, or set HIPCXX to its clang++")
+miops_find_compiler(ROCM HIP
+  "Install jax[rocm7], jax[rocm10] or a system ROCm first, or set HIPCXX to its clang++")
 if(MIOPS_HAS_ROCM)
-  miops_rocm_architectures()
   enable_language(HIP)
   miops_add_gpu_module(_rocm HIP)
-  # Where JAX's own plugin looks for libamdhip64: ROCm's pip packages, then a system install.
+  target_link_libraries(_rocm PRIVATE ${MIOPS_PIP_HIP_RUNTIME})
+  # Where to look for libamdhip64 if JAX's plugin has not loaded one.
   set_target_properties(_rocm PROPERTIES
     INSTALL_RPATH "$ORIGIN/../_rocm_sdk_core/lib;/opt/rocm/lib")
 endif()

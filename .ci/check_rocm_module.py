@@ -1,6 +1,8 @@
 """Reads the notes of the ROCm module's code objects, and fails on what would hurt a real chip.
 
 Usage: check_rocm_module.py LLVM_BIN MODULE ARCHITECTURE,...
+
+A generic target, such as gfx11-generic, has one code object for its whole family.
 """
 
 import re

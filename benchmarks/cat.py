@@ -25,6 +25,7 @@ CASES: list[tuple[str, Template, list[int]]] = [
     ("200 of (8192, 32)", (8192, None), [32] * 200),
     ("1,000 of (30000 + 7i,)", (None,), [30000 + 7 * i for i in range(1000)]),
 ]
+OPERAND_COUNTS = [256, 1024, 4096]
 
 
 def speed() -> Iterator[Table]:
@@ -59,7 +60,7 @@ def models() -> Iterator[Table]:
 
 def compile_time() -> Iterator[Table]:
     rows = []
-    for count in (256, 1024, 4096):
+    for count in OPERAND_COUNTS:
         parts = [jax.ShapeDtypeStruct((300, 1), jnp.float32)] * count
         start = time.perf_counter()
         jax.jit(lambda parts: jax_miops.cat(parts, 1)).lower(parts).compile()

@@ -1,12 +1,13 @@
 """CTC's loss and gradient in each framework. All take a cotangent of ones from memory."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from measure import ON_GPU, Run, normal, peer, run_jax, run_torch
+from measure import ON_GPU, Run, copy_rate, normal, peer, run_jax, run_torch
 
 import jax_miops
 
@@ -46,6 +47,21 @@ class Batch(NamedTuple):
         lengths = (np.full(shape.rows, n, np.int32) for n in (shape.frames, shape.labels))
         return cls(normal(shape[:3]), labels, *lengths)
 
+    def padded_to(self, width: int) -> "Batch":
+        more = max(0, width - self.labels.shape[1])
+        return self._replace(labels=np.pad(self.labels, [(0, 0), (0, more)]))
+
+    def ragged(self) -> "Batch":
+        """Rows keep a third to all of their frames, with labels in proportion."""
+        shares = np.random.default_rng(1).uniform(1 / 3, 1, len(self.labels))
+        frames, counts = (np.ceil(shares * lengths).astype(np.int32) for lengths in self[2:])
+        return self._replace(input_lengths=frames, label_lengths=counts)
+
+    def floor(self) -> float:
+        """The time to read the real frames twice and write the whole gradient."""
+        frame_bytes = self.logits[0, 0].nbytes
+        return (2 * int(self.input_lengths.sum()) * frame_bytes + self.logits.nbytes) / copy_rate()
+
 
 def with_gradient(loss: Callable[..., jax.Array]) -> Callable[..., Any]:
     def loss_and_gradient(cotangent: jax.Array, logits: jax.Array, *rest: Any) -> Any:
@@ -57,6 +73,12 @@ def with_gradient(loss: Callable[..., jax.Array]) -> Callable[..., Any]:
 
 def ours(batch: Batch) -> Run:
     return run_jax(with_gradient(jax_miops.ctc_loss), _ones(batch), *batch)
+
+
+def ours_time_major(batch: Batch) -> Run:
+    loss = with_gradient(functools.partial(jax_miops.ctc_loss, time_major=True))
+    run = run_jax(loss, _ones(batch), batch.logits.swapaxes(0, 1), *batch[1:])
+    return run._replace(result=(run.result[0], run.result[1].swapaxes(0, 1)))
 
 
 def with_paddings(loss: Callable[..., jax.Array], batch: Batch) -> Run:
@@ -89,8 +111,10 @@ def pytorch(batch: Batch) -> Run:
 
     targets = torch.from_numpy(batch.labels)
     runs = [run(targets.long().to("cuda" if ON_GPU else "cpu"))]
-    if ON_GPU and batch.labels.shape[1] < 256:
-        runs.append(run(targets.flatten()))  # Flat int32 labels on the host select cuDNN.
+    if ON_GPU and batch.label_lengths.max() < 256:
+        is_real = np.arange(batch.labels.shape[1]) < batch.label_lengths[:, None]
+        # Flat int32 labels on the host select cuDNN, if every row has all the frames.
+        runs.append(run(torch.from_numpy(batch.labels[is_real])))
     best = min(runs, key=lambda run: run.device)
     return best._replace(result=(best.result[0], best.result[1].swapaxes(0, 1)))
 

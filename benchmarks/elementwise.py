@@ -22,6 +22,7 @@ from measure import (
 import jax_miops
 
 SIZE = 2**27 if ON_GPU else 2**24
+STEP_SIZES = [2**8, 2**14, 2**20, SIZE]
 RATE = 0.1
 DTYPES_HERE = DTYPES if ON_GPU else DTYPES[:1]
 
@@ -71,15 +72,43 @@ def soft_margin() -> Iterator[Table]:
     for dtype in DTYPES_HERE:
         x, y = normal((SIZE,), dtype), jnp.sign(normal((SIZE,), dtype, seed=1))
         for reduction in ("none", "sum", "mean"):
-            rows += _soft_margin_rows(x, y, reduction, reduction)
-        rows += _soft_margin_rows(x[:-1], y[:-1], "mean", "mean, odd length")[2:]
-        rows += _soft_margin_rows(
-            x.reshape(-1, 1024), y[: SIZE // 1024, None], "mean", "mean, a label for each row"
-        )[2:]
-    yield Table("Soft margin", f"2^{SIZE.bit_length() - 1} elements.", rows)
+            rows += _soft_margin_rows(x, y, reduction)
+    note = f"2^{SIZE.bit_length() - 1} elements, for a cotangent from memory, as a scaled loss has."
+    yield Table("Soft margin", note, rows)
 
 
-def _soft_margin_rows(x: jax.Array, y: jax.Array, reduction: str, name: str) -> list[Row]:
+def soft_margin_step() -> Iterator[Table]:
+    rows = []
+    for dtype in DTYPES_HERE:
+        for size in STEP_SIZES:
+            x, y = normal((size,), dtype), jnp.sign(normal((size,), dtype, seed=1))
+            cases = {"mean": ("mean", x, y, None)}
+            if size >= STEP_SIZES[-2]:
+                cases |= {
+                    "sum": ("sum", x, y, None),
+                    "mean, odd length": ("mean", x[:-1], y[:-1], None),
+                    "mean, a label a row": ("mean", x.reshape(-1, 1024), y[::1024, None], None),
+                    "mean, a label a column": ("mean", x.reshape(-1, 1024), y[:1024], None),
+                    "mean, with `where`": ("mean", x, y, normal((size,), seed=2) > -1),
+                    "sum, with `where`": ("sum", x, y, normal((size,), seed=2) > -1),
+                }
+            for name, (reduction, *arrays) in cases.items():
+                ours, xla = (
+                    run_jax(functools.partial(_value_and_grad, ops, reduction), *arrays)
+                    for ops in (jax_miops, jax_miops.reference)
+                )
+                check_agreement(ours, xla, max(1e-4, 4 * float(jnp.finfo(dtype).eps)))
+                case = {"Dtype": dtype, "Elements": f"2^{size.bit_length() - 1}", "Loss": name}
+                times = {"Ours": ours.device, "XLA": xla.device}
+                rows.append({**case, **times, "Ours / XLA": ours.device / xla.device})
+    yield Table("Soft margin under `value_and_grad`", "XLA runs our reference.", rows)
+
+
+def _value_and_grad(ops: Any, reduction: str, x: jax.Array, y: jax.Array, where: Any) -> Any:
+    return jax.value_and_grad(ops.soft_margin_loss)(x, y, reduction=reduction, where=where)
+
+
+def _soft_margin_rows(x: jax.Array, y: jax.Array, reduction: str) -> list[Row]:
     is_full = reduction == "none"
     cotangent = normal(x.shape, str(x.dtype), seed=2) if is_full else jnp.float32(1)
 
@@ -122,7 +151,7 @@ def _soft_margin_rows(x: jax.Array, y: jax.Array, reduction: str, name: str) -> 
         rows.append(
             {
                 "Dtype": str(x.dtype),
-                "Reduction": name,
+                "Reduction": reduction,
                 "Work": work,
                 "Ours": ours.device,
                 "XLA, softplus": xla.device,

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from ctc_peers import Batch, Shape
-from measure import Run, Table, check_agreement, normal, run_jax
+from measure import ON_GPU, Run, Table, check_agreement, normal, run_jax
 
 import jax_miops.linen
 import jax_miops.optax
@@ -31,7 +31,7 @@ class Encoder(nn.Module):
         for _ in range(LAYERS):
             qkv = dense(3 * WIDTH)(norm()(x)).reshape(*x.shape[:2], 3, HEADS, -1)
             attended = jax.nn.dot_product_attention(
-                *jnp.unstack(qkv, axis=2), implementation="cudnn"
+                *jnp.unstack(qkv, axis=2), implementation="cudnn" if ON_GPU else "xla"
             )
             x += self.dropout()(dense(WIDTH)(attended.reshape(x.shape)))
             hidden = self.dropout()(nn.gelu(dense(4 * WIDTH)(norm()(x))))
@@ -47,7 +47,7 @@ def step() -> Iterator[Table]:
     )
     flax = functools.partial(nn.Dropout, RATE, deterministic=False)
     ours = functools.partial(jax_miops.linen.Dropout, RATE, deterministic=False)
-    fused = functools.partial(ours, fuse=True)
+    unfused = functools.partial(ours, fuse=False)
     off = functools.partial(flax, deterministic=True)
     params = jax.jit(Encoder(off).init)(key, x)
 
@@ -83,7 +83,12 @@ def step() -> Iterator[Table]:
         ]
         return Table(title, f"{note} Wall time is over {QUEUED_STEPS} queued steps.", rows)
 
-    runs = {"None": run(off), "Flax": run(flax), "Ours": run(ours), "Ours, `fuse=True`": run(fused)}
+    runs = {
+        "None": run(off),
+        "Flax": run(flax),
+        "Ours": run(ours),
+        "Ours, `fuse=False`": run(unfused),
+    }
     base, with_flax = runs["None"][0].wall, runs["Flax"][0].wall
     yield table(
         "Encoder step with each dropout",
@@ -92,11 +97,11 @@ def step() -> Iterator[Table]:
         lambda wall: {"Added, as a share of Flax's": (wall - base) / (with_flax - base)},
     )
 
-    peers, both = run(flax, optax.ctc_loss), run(fused, jax_miops.optax.ctc_loss)
+    peers, both = run(flax, optax.ctc_loss), run(ours, jax_miops.optax.ctc_loss)
     check_agreement(both[0], peers[0], 0.05)  # The masks differ.
     yield table(
         "Encoder step with CTC",
         "With 250 labels a row.",
-        {"Flax and optax": peers, "Our fused dropout and CTC": both},
+        {"Flax and optax": peers, "Our dropout and CTC": both},
         lambda wall: {"Speed-up": peers[0].wall / wall},
     )

@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from jax_miops.driver.timing import Timing, time_calls
 
 ON_GPU = jax.default_backend() != "cpu"
 DTYPES = ("float32", "bfloat16")
+SECONDS = 0.1 if ON_GPU else 1  # How long to repeat each call for.
 
 Row = dict[str, Any]
 
@@ -95,12 +97,22 @@ def _time(call: Callable[[], Any]) -> Timing:
     call()
     start = time.perf_counter()
     call()
-    seconds = 0.1 if ON_GPU else 1
-    timing = time_calls(call, int(np.clip(seconds / (time.perf_counter() - start), 2, 50)))
+    timing = time_calls(call, int(np.clip(SECONDS / (time.perf_counter() - start), 2, 50)))
     if os.environ.get("MIOPS_SHOW_KERNELS") and any("miops" in name for name in timing.kernels):
         for name, microseconds in timing.kernels.items():
             print(f"{microseconds:10.1f} {name}", file=sys.stderr)
     return timing
+
+
+def model_paths() -> list[Path]:
+    """The language models that MIOPS_MODELS lists, parted as in PATH."""
+    return [Path(each) for each in os.environ.get("MIOPS_MODELS", "").split(os.pathsep) if each]
+
+
+def memory_mb(field: str) -> float:
+    """This process's resident memory: "VmRSS" now, or "VmHWM" at its peak."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
 
 @functools.cache

@@ -17,15 +17,24 @@ from measure import ON_GPU, peer
 SECTIONS = {
     "ctc": ("ctc", "speed", True),
     "ctc-variants": ("ctc", "variants", False),
+    "ctc-ragged": ("ctc", "ragged", False),
+    "ctc-jvp": ("ctc", "forward_mode", True),
     "ctc-accuracy": ("ctc", "accuracy", False),
     "ctc-sweep": ("ctc", "sweep", False),
     "ctc-align": ("ctc", "alignment", False),
+    "ctc-greedy": ("ctc", "greedy_decoding", True),
+    "beam": ("beam", "quality", True),
+    "beam-scaling": ("beam", "scaling", True),
+    "language-models": ("language_models", "loading", True),
+    "transcripts": ("transcripts", "transcripts", True),
     "dropout": ("elementwise", "dropout", True),
     "encoder": ("encoder", "step", False),
     "soft-margin": ("elementwise", "soft_margin", True),
+    "soft-margin-step": ("elementwise", "soft_margin_step", True),
     "cat": ("cat", "speed", True),
     "cat-models": ("cat", "models", False),
     "cat-compile": ("cat", "compile_time", True),
+    "shapes": ("shapes", "sweep", True),
 }
 
 

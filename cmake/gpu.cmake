@@ -1,7 +1,10 @@
-# Finding the GPU compilers, and choosing the chips to build for.
+# Deciding whether to build each GPU module, and adding it.
 include(CheckLanguage)
+include(${CMAKE_CURRENT_LIST_DIR}/architectures.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/pip_rocm.cmake)
 
-# Sets MIOPS_HAS_<platform> from the option MIOPS_<platform> and the compiler for `language`.
+# Sets MIOPS_HAS_<platform> from the option MIOPS_<platform>, the compiler for `language` and this
+# machine's GPUs. If it is ON, the compiler and the architectures are ready for enable_language.
 macro(miops_find_compiler platform language advice)
   string(TOUPPER "${MIOPS_${platform}}" choice)
   if(NOT choice MATCHES "^(AUTO|ON|OFF|1|0)$")
@@ -9,56 +12,32 @@ macro(miops_find_compiler platform language advice)
   endif()
   set(MIOPS_HAS_${platform} OFF)
   if(choice)
+    if(${language} STREQUAL HIP)
+      miops_find_pip_rocm(core)
+      if(core)
+        miops_use_pip_rocm(${core})
+      endif()
+    endif()
     check_language(${language})
+
+    set(architectures "")
+    set(obstacle "no working ${language} compiler was found. ${advice}")
     if(CMAKE_${language}_COMPILER)
+      cmake_language(CALL miops_${platform}_architectures architectures)
+      string(CONCAT obstacle "${CMAKE_${language}_COMPILER} knows none of this machine's GPUs. "
+        "Use a compiler that does, or set MIOPS_${platform}_ARCHITECTURES to build for others")
+    endif()
+
+    if(architectures)
+      message(STATUS "jax_miops: ${platform} architectures: ${architectures}")
+      set(CMAKE_${language}_ARCHITECTURES ${architectures})
       set(MIOPS_HAS_${platform} ON)
     elseif(NOT choice STREQUAL AUTO)
-      message(FATAL_ERROR
-        "MIOPS_${platform}=${choice}, but no working ${language} compiler was found. ${advice}.")
+      message(FATAL_ERROR "MIOPS_${platform}=${choice}, but ${obstacle}.")
     endif()
   endif()
   message(STATUS "jax_miops: ${platform} kernels: ${MIOPS_HAS_${platform}}")
 endmacro()
-
-# Returns the user's list, or else the matches of `pattern` in what the command in ARGN prints.
-function(miops_chosen_architectures result named pattern)
-  string(REGEX MATCHALL "[^,; ]+" architectures "${named}")
-  if(NOT architectures)
-    execute_process(COMMAND ${ARGN} OUTPUT_VARIABLE printed RESULT_VARIABLE failed ERROR_QUIET)
-    if(NOT failed)
-      string(REGEX MATCHALL "${pattern}" architectures "${printed}")
-      list(REMOVE_DUPLICATES architectures)
-    endif()
-  endif()
-  set(${result} "${architectures}" PARENT_SCOPE)
-endfunction()
-
-function(miops_cuda_architectures)
-  miops_chosen_architectures(architectures "${MIOPS_CUDA_ARCHITECTURES}" "[0-9]+\\.[0-9]"
-    nvidia-smi --query-gpu=compute_cap --format=csv,noheader)
-  list(TRANSFORM architectures REPLACE "sm_|\\." "")
-  if(NOT architectures)
-    # Turing to Blackwell, as far as this nvcc goes. Code for 8.0 also runs on 8.6 and 8.9.
-    miops_chosen_architectures(architectures "" "_(75|80|90|100|120)\n"
-      ${CMAKE_CUDA_COMPILER} --list-gpu-code)
-    list(TRANSFORM architectures REPLACE "_([0-9]+)\n" "\\1-real")
-    # The newest also gets PTX, which later chips can compile.
-    list(TRANSFORM architectures REPLACE "-real" "" AT -1)
-  endif()
-  message(STATUS "jax_miops: CUDA architectures: ${architectures}")
-  set(CMAKE_CUDA_ARCHITECTURES "${architectures}" PARENT_SCOPE)
-endfunction()
-
-function(miops_rocm_architectures)
-  cmake_path(REPLACE_FILENAME CMAKE_HIP_COMPILER amdgpu-arch OUTPUT_VARIABLE list_gpus)
-  miops_chosen_architectures(architectures "${MIOPS_ROCM_ARCHITECTURES}" "gfx[0-9a-f]+" ${list_gpus})
-  if(NOT architectures)
-    # Instinct MI200 to MI350, and Radeon RX 7000 and 9000.
-    set(architectures gfx90a gfx942 gfx950 gfx1100 gfx1101 gfx1102 gfx1200 gfx1201)
-  endif()
-  message(STATUS "jax_miops: ROCm architectures: ${architectures}")
-  set(CMAKE_HIP_ARCHITECTURES "${architectures}" PARENT_SCOPE)
-endfunction()
 
 # Both vendors compile the same .hip files, and CMake gives a file one language. So each module
 # gets one-line files that include them.
@@ -72,5 +51,7 @@ function(miops_add_gpu_module name language)
     list(APPEND sources ${source})
   endforeach()
   miops_add_module(${name} ${sources})
-  target_compile_definitions(${name} PRIVATE MIOPS_GPU)
+  string(REPLACE ";" "," architectures "${CMAKE_${language}_ARCHITECTURES}")
+  target_compile_definitions(${name} PRIVATE
+    MIOPS_GPU MIOPS_${language} MIOPS_ARCHITECTURES="${architectures}")
 endfunction()

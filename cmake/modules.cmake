@@ -14,16 +14,19 @@ endforeach()
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 cmake_path(SET MIOPS_SRC NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../src)
-set(MIOPS_COMMON_SOURCES
-  targets.cc cat/cat.cc ctc/ctc.cc dropout/dropout.cc dropout/xorwow.cc soft_margin/soft_margin.cc)
-set(MIOPS_CPU_SOURCES
-  platform/threads.cc cat/kernels.cc ctc/align.cc ctc/frames.cc ctc/lattice.cc
-  dropout/kernels.cc soft_margin/kernels.cc)
-set(MIOPS_GPU_SOURCES
-  cat/kernels.hip ctc/align.hip ctc/emissions.hip ctc/gradient.hip ctc/lattice.hip
-  ctc/on_chip.hip dropout/kernels.hip soft_margin/kernels.hip)
-foreach(kind COMMON CPU GPU)
-  list(TRANSFORM MIOPS_${kind}_SOURCES PREPEND ${MIOPS_SRC}/)
+
+# Each folder of src names its files in a sources.cmake: those that every module has, those of the
+# CPU's kernels, those of the GPUs', and HOST code that Python calls, which the CPU's module holds.
+function(miops_sources)
+  cmake_parse_arguments(listed "" "" "COMMON;CPU;GPU;HOST" ${ARGN})
+  foreach(kind COMMON CPU GPU HOST)
+    list(TRANSFORM listed_${kind} PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
+    set(MIOPS_${kind}_SOURCES ${MIOPS_${kind}_SOURCES} ${listed_${kind}} PARENT_SCOPE)
+  endforeach()
+endfunction()
+file(GLOB source_lists CONFIGURE_DEPENDS ${MIOPS_SRC}/*/sources.cmake)
+foreach(source_list ${source_lists})
+  include(${source_list})
 endforeach()
 
 function(miops_configure name)

@@ -1,9 +1,9 @@
 """Trains a Flax model to read lines of handwritten digits, and tests it on unseen digits."""
 
 import argparse
-import itertools
 
 import jax
+import jiwer
 import numpy as np
 from digit_lines import BLANK, SIDE, Lines, load_scans
 from ocr_model import new_state, train_step
@@ -12,15 +12,6 @@ from tqdm import trange
 import jax_miops
 
 BATCH, TEST_LINES, SHOWN_LINES = 32, 1000, 6
-
-
-def edit_distance(a: str, b: str) -> int:
-    distances = list(range(len(b) + 1))
-    for i, x in enumerate(a, 1):
-        above, distances = distances, [i]
-        for y, (diagonal, up) in zip(b, itertools.pairwise(above), strict=True):
-            distances.append(min(diagonal + (x != y), up + 1, distances[-1] + 1))
-    return distances[-1]
 
 
 def as_text(digits: np.ndarray) -> list[str]:
@@ -70,7 +61,7 @@ def main() -> None:
         draw_spans(options.picture, lines, logits)
     is_right = (has_zero > 0) == (lines.digits == 0).any(-1)
     print(f"Is there a zero? Right on {is_right.mean():.1%} of lines")
-    print(f"Character error rate: {sum(map(edit_distance, truth, read)) / lines.counts.sum():.2%}")
+    print(f"Character error rate: {jiwer.cer(truth, read):.2%}")
 
 
 if __name__ == "__main__":

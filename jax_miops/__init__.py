@@ -6,27 +6,34 @@ import pkgutil
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from jax_miops import reference
-from jax_miops._native import export_checks, kernel_platforms
+from jax_miops._core.native import export_checks, kernel_platforms
 from jax_miops.ops.cat import cat
 from jax_miops.ops.ctc import ctc_loss
-from jax_miops.ops.ctc_align import ctc_align
-from jax_miops.ops.dropout import dropout, dropout_mask
+from jax_miops.ops.ctc_align import Alignment, Span, ctc_align, ctc_spans
+from jax_miops.ops.ctc_beam import Hypotheses, ctc_beam_search
+from jax_miops.ops.ctc_greedy import Decoding, ctc_greedy_decode
+from jax_miops.ops.dropout import dropout, dropout_mask, masked_dropout
 from jax_miops.ops.soft_margin import soft_margin_loss
-from jax_miops.reference import (
-    Alignment,
-    Decoding,
-    Span,
-    ctc_greedy_decode,
-    ctc_spans,
-    masked_dropout,
-)
+from jax_miops.text.language_model import LanguageModel
+from jax_miops.text.phrases import Phrases
+from jax_miops.text.transcript import align_transcript
+from jax_miops.text.vocabulary import Vocabulary, Word
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Alignment",
     "Decoding",
+    "Hypotheses",
+    "LanguageModel",
+    "Phrases",
     "Span",
+    "Vocabulary",
+    "Word",
+    "align_transcript",
     "cat",
     "ctc_align",
+    "ctc_beam_search",
     "ctc_greedy_decode",
     "ctc_loss",
     "ctc_spans",

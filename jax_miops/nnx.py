@@ -6,13 +6,16 @@ import jax
 from flax import nnx
 from jax.typing import ArrayLike
 
-from jax_miops.ops.dropout import layer_dropout
+from jax_miops.ops.dropout.arguments import Generator
+from jax_miops.ops.dropout.layer import layer_dropout
 
 __all__ = ["Dropout"]
 
 
 class Dropout(nnx.Dropout):
     """`flax.nnx.Dropout`, with the `generator` and `fuse` of `jax_miops.dropout`.
+
+    By default `fuse` is on for a GPU, where it is faster inside a model. The values are the same.
 
     >>> from jax_miops.nnx import Dropout
     >>> Dropout(0.5)(jnp.ones(4), rngs=jax.random.key(0))
@@ -27,8 +30,8 @@ class Dropout(nnx.Dropout):
         deterministic: bool | None = False,
         rng_collection: str = "dropout",
         rngs: nnx.Rngs | nnx.RngStream | None = None,
-        generator: str = "philox",
-        fuse: bool = False,
+        generator: Generator = "philox",
+        fuse: bool | None = None,
     ) -> None:
         super().__init__(
             rate,

@@ -1,14 +1,25 @@
 import importlib.util
 import os
+import shlex
 import sys
+from importlib.metadata import version
 
 # Test processes share a GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The tests' programs are small, so compiling each in many pieces only takes longer.
+# The older emitters compile far sooner too, but later versions of XLA refuse their flag.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_cpu_parallel_codegen_split_count=1"
+    + (" --xla_cpu_use_fusion_emitters=false" if version("jaxlib") == "0.10.2" else ""),
+)
 
 import jax
 import pytest
 
 jax.config.update("jax_num_cpu_devices", 8)
+# On a CPU, optimising a test's program takes longer than running it.
+jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu")
 pytest.register_assert_rewrite("harness")
 
 # A folder that tests/emulator built, whose module then runs in place of the CPU kernels.
@@ -39,7 +50,34 @@ def nnx():
 
 
 @pytest.fixture
+def speech_benchmark(monkeypatch):
+    """Imports one of the benchmarks' modules that read real speech, or skips without that."""
+    from harness import ROOT, outside_folder  # Not before the stand-in is in place.
+
+    outside_folder()
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module
+
+
+@pytest.fixture
 def one_device():
     """Traces as on a machine with one device, although the tests give the CPU eight."""
     with jax.set_mesh(jax.sharding.Mesh(jax.devices()[:1], "only")):
         yield
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs a command in an empty folder, checks its status, and returns what it printed."""
+    from jax_miops.driver.main import main  # Not before the stand-in is in place.
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        actual = main(shlex.split(line))
+        out, err = capsys.readouterr()
+        assert actual == status, out + err
+        assert not (out if status == 2 else err)
+        return out + err
+
+    return run

@@ -1,5 +1,6 @@
 """Ways to run an op and its oracle."""
 
+import collections
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import joblib
 import numpy as np
 import pytest
 
@@ -17,6 +19,9 @@ import jax_miops
 ROOT = Path(__file__).parent.parent
 CPU_MODULE = sys.modules["jax_miops._cpu"]
 IS_STAND_IN = hasattr(CPU_MODULE, "configure")
+# For a new interpreter whose programs take longer to optimise than to run.
+QUICK_CPU = {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+ORACLE_CALLS = collections.Counter()  # By test.
 
 
 def targets_in(text):
@@ -47,8 +52,15 @@ def on_kernels(function, *arguments):
 
 def in_float64(function, *arguments):
     """Runs `function(jax_miops.reference, *arguments)` in float64 on the CPU."""
+    test = os.environ["PYTEST_CURRENT_TEST"]
+    ORACLE_CALLS[test] += 1
+    return _in_float64(test, ORACLE_CALLS[test], function, jax.tree.map(widen, arguments))
+
+
+# CI runs the parity tests on several builds, and names a new folder in which they share oracles.
+@joblib.Memory(os.environ.get("MIOPS_TEST_ORACLES"), verbose=0).cache(ignore=["function"])
+def _in_float64(test, call_number, function, widened):
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        widened = jax.tree.map(widen, arguments)
         return jax.device_get(jax.jit(lambda *xs: function(jax_miops.reference, *xs))(*widened))
 
 
@@ -92,11 +104,17 @@ def assert_same_bits(actual, expected):
     )
 
 
-def vectors(name):
-    """Published test values, from the folder that MIOPS_VECTORS names."""
+def outside_folder(name=None):
+    """The folder that MIOPS_VECTORS names, or one beside it."""
     if not os.environ.get("MIOPS_VECTORS"):
         pytest.skip("MIOPS_VECTORS is not set")
-    return json.loads(Path(os.environ["MIOPS_VECTORS"], f"{name}.json").read_text())
+    folder = Path(os.environ["MIOPS_VECTORS"])
+    return folder.parent / name if name else folder
+
+
+def vectors(name):
+    """Published test values."""
+    return json.loads((outside_folder() / f"{name}.json").read_text())
 
 
 def python(*arguments, env=None, check=True):

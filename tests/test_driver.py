@@ -3,35 +3,20 @@ import json
 import os
 import re
 import shlex
+import tomllib
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import python, vectors
+from harness import ROOT, python, vectors
 
 import jax_miops
-from jax_miops import _native
-from jax_miops.driver import check, check_cases
-from jax_miops.driver.main import main, parse
+from jax_miops.driver.main import parse
 from jax_miops.driver.verify import rms_range
+from jax_miops.ops.dropout import masked
 
 SMALL_CAT = "-1 3x5x2 -2 3x4x2 -d 1"
-
-
-@pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
-    """Runs a command in an empty folder, checks its status, and returns what it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        actual = main(shlex.split(line))
-        out, err = capsys.readouterr()
-        assert actual == status, out + err
-        assert not (out if status == 2 else err)
-        return out + err
-
-    return run
 
 
 def directions_of(line):
@@ -48,6 +33,10 @@ def directions_of(line):
         ("softmarginlossfp16 -t 1 -R mean -F 2 -D 500000", 1),
         ("softmarginlossbfp16 --forw 0 --contiguous 0 --stride -1 --reduce mean", 2),
         ("softmarginloss -D 3x0 -F 0", 2),
+        ("softmarginloss -D 4x3,3x1 -F 3", 2),
+        ("cat -1 2x3x1x1,NCHW -2 1x3x1x1,3x1x1x1,NCHW -F 3", 2),
+        ("dropout -F 3", 2),
+        ("ctc -F 3", 2),
         ("catfp16 -F 0 -d -1 " + " ".join(f"-{i} 2x{i}" for i in range(1, 9)), 2),
         ("catbfp16 -F 2 --input1 4x3 --input2 '' --input5 1x3", 1),
         ("dropout -F 1 -d 4 -e 0 -l 0 -m 0 -p 0.500000", 1),
@@ -120,6 +109,12 @@ def test_a_wrong_result_fails(command, monkeypatch, op, line):
     assert "Verifies" not in printed
 
 
+def test_a_given_mask_is_checked_against_other_code(command, monkeypatch):
+    monkeypatch.setattr(masked, "apply_mask", lambda x, keep, scale: jnp.where(keep, x, 0))
+    assert command("dropout -d 51,3 -e 1", status=1).count("FAILED") == 2
+    jax.clear_caches()
+
+
 def test_json_is_one_object_even_for_nan(command, monkeypatch):
     monkeypatch.setattr(jax_miops, "soft_margin_loss", lambda x, y, reduction: x * jnp.nan)
     report = json.loads(command("softmarginloss --json", status=1))
@@ -165,7 +160,9 @@ def test_rms_range():
         ("softmarginloss -D 4x4 -S 1000000000000000x1", "memory"),
         ("softmarginloss -D 0 -R mean", "at least one element"),
         ("softmarginloss -R max", "'max'"),
-        ("softmarginloss -F 3", "--forw"),
+        ("softmarginloss -F 4", "--forw"),
+        ("softmarginloss -D 4x4,1", "with strides"),
+        ("softmarginloss -D 4,4,4", "with strides"),
         ("cat -1 2x3 -2 2x4", "same shape except on axis 0"),
         ("cat -1 2x3 -2 2x3 -d 2", "axis must be in"),
         ("cat -1 '' -2 ''", "at least one array"),
@@ -229,32 +226,14 @@ def test_help_starts_no_backend():
     assert done.stdout.count("no effect here") == 3
 
 
+def test_the_version_is_that_of_the_project(command):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert command("--version") == f"jax-miops {project['version']}\n"
+
+
 def test_the_module_exits_with_the_status():
     done = python("-m", "jax_miops", "conv", check=False)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
-
-
-def test_check_says_how_to_build_missing_gpu_kernels(command, monkeypatch):
-    backends = {"rocm": jax.extend.backend.get_backend()}
-    monkeypatch.setattr(jax.extend.backend, "backends", lambda: backends)
-    monkeypatch.setitem(_native.failures, "rocm", "they were not built")
-    printed = command("check", status=1)
-    assert f"jax {jax.__version__}" in printed
-    assert "MIOPS_ROCM=ON" in printed
-
-
-@pytest.mark.parametrize("cause", ["too large", "did not call miops_soft_margin"])
-def test_check_fails_on_one_wrong_element_or_without_kernels(command, monkeypatch, cause):
-    right = jax_miops.soft_margin_loss
-
-    def wrong(*args, **options):
-        return right(*args, **options).at[2, 7].add(0.25)
-
-    case = next(check_cases.cases())._replace(dtypes=["bfloat16"])
-    monkeypatch.setattr(check, "cases", lambda: [case])
-    stand_in = wrong if cause == "too large" else jax_miops.reference.soft_margin_loss
-    monkeypatch.setattr(jax_miops, "soft_margin_loss", stand_in)
-    assert cause in command("check", status=1)
 
 
 def miopen_commands():

@@ -1,7 +1,8 @@
 import re
 
 import numpy as np
-from harness import ROOT, python
+import pytest
+from harness import QUICK_CPU, ROOT, python
 
 EXAMPLES = ROOT / "examples"
 
@@ -10,6 +11,7 @@ def test_soft_margin():
     assert "loss 0.8048" in python(EXAMPLES / "soft_margin.py").stdout
 
 
+@pytest.mark.slow
 def test_the_ocr_model_learns_to_read(tmp_path):
     picture = tmp_path / "spans.png"
     printed = python(EXAMPLES / "train_ocr.py", "--steps=1000", "--picture", picture).stdout
@@ -17,10 +19,11 @@ def test_the_ocr_model_learns_to_read(tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_two_processes_follow_the_loss_curve_of_one():
     def curve(*flags):
         script = EXAMPLES / "train_sharded.py"
-        printed = python(script, "--steps=30", *flags, env={"JAX_PLATFORMS": "cpu"}).stdout
+        printed = python(script, "--steps=30", "--batch=16", *flags, env=QUICK_CPU).stdout
         return printed, [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
 
     (_, one), (printed, two) = curve(), curve("--local=2")

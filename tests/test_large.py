@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from ctc_cases import collapse, uniform_loss
+from ctc.cases import collapse, uniform_loss
 
 import jax_miops
-from jax_miops.reference._generators import philox4x32
+from jax_miops.ops.dropout.generators import philox4x32
 
 pytestmark = pytest.mark.skipif(not os.environ.get("MIOPS_LARGE"), reason="MIOPS_LARGE is not set")
 

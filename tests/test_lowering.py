@@ -6,24 +6,14 @@ import re
 import warnings
 
 import jax
+import jax.extend.backend
 import jax.numpy as jnp
 import pytest
 from harness import targets_in
 from op_table import OPS, assert_trees_close
 
 import jax_miops
-from jax_miops import _native, _primitive
-
-TARGETS = {
-    "soft_margin": {"miops_soft_margin", "miops_soft_margin_bwd"},
-    "cat": {"miops_cat", "miops_cat_bwd"},
-    "dropout": {"miops_dropout", "miops_dropout_bwd"},
-    "dropout_threefry": {"miops_dropout", "miops_dropout_bwd"},
-    "dropout_xorwow": {"miops_dropout_mask", "miops_dropout_mask_bwd"},
-    "dropout_fused": {"miops_dropout_mask"},
-    "ctc": {"miops_ctc", "miops_ctc_bwd"},
-    "ctc_align": {"miops_ctc_align"},
-}
+from jax_miops._core import native, primitive
 
 
 def lower(name, platform):
@@ -31,12 +21,17 @@ def lower(name, platform):
     return step.trace(*OPS[name].arguments).lower(lowering_platforms=(platform,))
 
 
+def lower_quietly(name, platform):
+    with warnings.catch_warnings(action="ignore"):
+        return lower(name, platform).as_text()
+
+
 @pytest.fixture
 def without_kernels(monkeypatch):
     def remove(platform, reason):
-        monkeypatch.delitem(_native.modules, platform, raising=False)
-        monkeypatch.setitem(_native.failures, platform, reason)
-        _primitive._warn_of_fallback.cache_clear()
+        monkeypatch.delitem(native.modules, platform, raising=False)
+        monkeypatch.setitem(native.failures, platform, reason)
+        primitive._warn_of_fallback.cache_clear()
         jax.clear_caches()
 
     yield remove
@@ -44,19 +39,25 @@ def without_kernels(monkeypatch):
 
 
 def test_the_expected_platforms_are_loaded():
-    expected = os.environ.get("MIOPS_EXPECT_PLATFORMS", "cpu").split(",")
-    assert set(expected) <= set(jax_miops.kernel_platforms()), _native.failures
+    """Those of JAX's backends must be, or the suite would test the fallback. CI names more."""
+    expected = {
+        *jax.extend.backend.backends(),
+        *os.environ.get("MIOPS_EXPECT_PLATFORMS", "cpu").split(","),
+    }
+    loaded = {name for name in ("cpu", "cuda", "rocm") if targets_in(lower_quietly("cat", name))}
+    assert expected <= loaded == set(jax_miops.kernel_platforms()), native.failures
 
 
 @pytest.mark.parametrize("platform", jax_miops.kernel_platforms())
 def test_every_module_offers_the_same_targets(platform):
-    assert set(_native.modules[platform].targets) == set().union(*TARGETS.values())
+    in_tables = set().union(*(op.targets | op.tangent_targets for op in OPS.values()))
+    assert set(native.modules[platform].targets) == in_tables
 
 
 @pytest.mark.parametrize("platform", jax_miops.kernel_platforms())
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", OPS)
 def test_each_op_lowers_to_its_kernels(name, platform):
-    assert set(targets_in(lower(name, platform).as_text())) == TARGETS[name]
+    assert set(targets_in(lower(name, platform).as_text())) == OPS[name].targets
 
 
 @pytest.mark.parametrize("platform", ["cuda", "rocm"])
@@ -64,9 +65,9 @@ def test_a_gpu_without_kernels_gets_the_reference_and_one_warning(platform, with
     without_kernels(platform, "the loader's error")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert not [
-            target for name in OPS for target in targets_in(lower(name, platform).as_text())
-        ]
+        # Beam search's reference is a callback, which JAX lowers only for a device that it has.
+        for name in OPS.keys() - {"ctc_beam"}:
+            assert not targets_in(lower(name, platform).as_text())
     (warning,) = (str(each.message) for each in caught if "jax_miops" in str(each.message))
     assert re.search(f"the loader's error.*MIOPS_{platform.upper()}=ON pip install", warning)
 

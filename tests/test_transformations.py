@@ -41,7 +41,7 @@ def test_eager_and_without_jit(op):
         assert_trees_close(op.call(jax_miops, *op.arguments), expected_of(op)[0])
 
 
-def test_nested_vmap_over_each_argument_is_one_kernel_call(op):
+def test_nested_vmap_over_each_argument_adds_no_kernel_call(op):
     step, arguments = jax.jit(step_of(op)), op.arguments
     calls = kernel_calls(step, *arguments)
     for i, argument in enumerate(arguments):
@@ -54,7 +54,8 @@ def test_nested_vmap_over_each_argument_is_one_kernel_call(op):
             return step(*arguments[:i], value, *arguments[i + 1 :])
 
         mapped = jax.jit(jax.vmap(jax.vmap(vary, -1))).lower(stacked).compile()
-        assert len(targets_in(mapped.as_text())) == calls > 0
+        # Examples that share x may be left to XLA, which reads it in place.
+        assert (1 if i == 0 else 0) <= len(targets_in(mapped.as_text())) <= calls
         for j, value in enumerate(values):
             assert_trees_close(jax.tree.map(lambda y, j=j: y[2, j], mapped(stacked)), vary(value))
 
@@ -80,7 +81,9 @@ def test_a_donated_argument(op):
 
 def test_several_threads(op):
     step = jax.jit(step_of(op))
-    inputs = [(X + i, *op.arguments[1:]) for i in range(16)]
+    # A CPU kernel uses XLA's pool only when it has several tasks of 32,768 elements.
+    x, *batched = (np.concatenate([array] * 1024) for array in (X, *op.batched))
+    inputs = [(x + i, *batched, *op.shared) for i in range(8)]
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda arguments: jax.device_get(step(*arguments)), inputs))
     jax.tree.map(assert_same_bits, results, [jax.device_get(step(*each)) for each in inputs])
@@ -113,20 +116,6 @@ def test_x64_with_strict_promotion(op, ops):
     ):
         actual = jax.jit(functools.partial(op.with_gradient, ops))(*op.arguments)
     assert_trees_close(actual, expected_of(op))
-
-
-def test_only_the_reference_allows_forward_mode(op):
-    def tangent(ops):
-        def total(x):
-            return jnp.sin(op.call(ops, x, *op.arguments[1:])).sum()
-
-        return jax.jit(lambda x: jax.jvp(total, (x,), (x,))[1])(X)
-
-    expected = np.vdot(expected_of(op)[1], X)
-    np.testing.assert_allclose(tangent(jax_miops.reference), expected, rtol=1e-4)
-    if op is not OPS["ctc_align"]:
-        with pytest.raises(TypeError, match="custom_vjp"):
-            tangent(jax_miops)
 
 
 def decode_and_mask(x):

@@ -3,15 +3,17 @@
 import argparse
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jax_miops import reference
+from jax_miops._core.cases import value_and_gradient
 from jax_miops.driver import data
-from jax_miops.driver.direction import Direction, Output, chosen_directions, value_and_gradient
+from jax_miops.driver.direction import Direction, Output, chosen_directions
 from jax_miops.driver.flags import Parser, tensor
 
 _INPUTS = range(1, 9)
@@ -32,15 +34,15 @@ def add_flags(parser: Parser) -> None:
 def directions(flags: argparse.Namespace, dtype: np.dtype) -> list[Direction]:
     shapes = [shape for i in _INPUTS if (shape := getattr(flags, f"input{i}"))]
     size = sum(map(math.prod, shapes)) * dtype.itemsize
-    data.require_memory((2 if flags.forw else 3) * size, 2 * size * flags.verify)
+    data.require_memory((1 + len(chosen_directions(flags.forw))) * size, 2 * size * flags.verify)
     abstract = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     joined = jax.eval_shape(functools.partial(reference.cat, axis=flags.dim), abstract)
     draw = functools.partial(data.uniform, data.generator(), low=0, high=1, dtype=dtype)
 
-    def forward(ops: Any, *parts: Any) -> list[Any]:
+    def forward(ops: ModuleType, *parts: jax.Array) -> list[jax.Array]:
         return [ops.cat(parts, flags.dim)]
 
-    def backward(ops: Any, cotangent: Any) -> list[Any]:
+    def backward(ops: ModuleType, cotangent: jax.Array) -> Sequence[object]:
         zeros = [jnp.zeros(shape, dtype) for shape in shapes]
         return value_and_gradient(lambda parts: ops.cat(parts, flags.dim), zeros, cotangent)[1:]
 

@@ -1,13 +1,16 @@
 """The `ctc` commands."""
 
 import argparse
-from typing import Any
+from collections.abc import Sequence
+from types import ModuleType
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_miops._core.cases import value_and_gradient
 from jax_miops.driver import data
-from jax_miops.driver.direction import Direction, Output, value_and_gradient
+from jax_miops.driver.direction import Direction, Output
 from jax_miops.driver.flags import Parser, integer, vector
 
 
@@ -53,13 +56,13 @@ def directions(flags: argparse.Namespace, dtype: np.dtype) -> list[Direction]:
         input_lengths.tofile("dump_inputLengths.bin")
 
     options = {"blank": blank, "apply_softmax": flags.apply_softmax_layer, "time_major": True}
-    wanted = slice(1 if flags.forw == 2 else 0, None)
+    first_wanted = 1 if flags.forw == 2 else 0
 
-    def function(ops: Any, logits: Any, *targets: Any) -> list[Any]:
-        def loss(logits: Any) -> Any:
+    def function(ops: ModuleType, logits: jax.Array, *targets: jax.Array) -> Sequence[object]:
+        def loss(logits: jax.Array) -> jax.Array:
             return ops.ctc_loss(logits, *targets, **options)
 
-        return value_and_gradient(loss, logits, jnp.ones(rows))[wanted]
+        return value_and_gradient(loss, logits, jnp.ones(rows))[first_wanted:]
 
     def output(name: str, tolerance: float, dump_file: str) -> Output:
         return Output(
@@ -79,7 +82,7 @@ def directions(flags: argparse.Namespace, dtype: np.dtype) -> list[Direction]:
             "Backward" if flags.forw == 2 else "Forward",
             function,
             (logits, labels, input_lengths, label_lengths),
-            outputs[wanted],
+            outputs[first_wanted:],
             "Wall-clock Time CTC Loss Elapsed: {:f} ms",
             "GPU Kernel Time Forward Conv. Elapsed: {:f} ms (average)",
         )

@@ -1,17 +1,23 @@
 """The commands' data: made on the host, so that it is the same on every device."""
 
 import os
-from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 
 def generator() -> np.random.Generator:
     return np.random.default_rng(0)
 
 
-def uniform(random: np.random.Generator, shape: Any, low: float, high: float, dtype: Any) -> Any:
+def uniform(
+    random: np.random.Generator,
+    shape: int | tuple[int, ...],
+    low: float,
+    high: float,
+    dtype: DTypeLike,
+) -> np.ndarray:
     values = random.random(shape, np.float32)
     values *= high - low
     values += low

@@ -1,9 +1,9 @@
 """What a command asks the runner to do."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
+import numpy as np
 
 
 class Output(NamedTuple):
@@ -21,8 +21,8 @@ class Direction(NamedTuple):
 
     name: str
     # Takes `jax_miops` or `jax_miops.reference` and the inputs. Returns a value for each output.
-    function: Callable[..., Sequence[Any]]
-    inputs: Sequence[Any]
+    function: Callable[..., Sequence[object]]
+    inputs: Sequence[np.ndarray | np.generic]
     outputs: Sequence[Output]
     wall_line: str
     kernel_line: str
@@ -30,9 +30,4 @@ class Direction(NamedTuple):
 
 
 def chosen_directions(forw: int) -> list[str]:
-    return [["Forward", "Backward"], ["Forward"], ["Backward"]][forw]
-
-
-def value_and_gradient(function: Callable[[Any], jax.Array], x: Any, cotangent: Any) -> list[Any]:
-    value, pull_back = jax.vjp(function, x)
-    return [value, *pull_back(cotangent.astype(value.dtype))]
+    return {1: ["Forward"], 2: ["Backward"]}.get(forw, ["Forward", "Backward"])

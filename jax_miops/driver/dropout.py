@@ -2,15 +2,18 @@
 
 import argparse
 import math
-from typing import Any
+from collections.abc import Sequence
+from types import ModuleType
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_miops._arguments.dropout import parse_rate
+from jax_miops._core.cases import value_and_gradient
 from jax_miops.driver import data
-from jax_miops.driver.direction import Direction, Output, chosen_directions, value_and_gradient
+from jax_miops.driver.direction import Direction, Output, chosen_directions
 from jax_miops.driver.flags import Parser, integer, vector
+from jax_miops.ops.dropout.rate import parse_rate
 
 _TOLERANCES = {"float32": 1e-6, "float16": 5e-4, "bfloat16": float(jnp.finfo(jnp.bfloat16).eps)}
 
@@ -43,12 +46,12 @@ def directions(flags: argparse.Namespace, dtype: np.dtype) -> list[Direction]:
         x.tofile("dump_in.bin")
         cotangent.tofile("dump_dout.bin")
 
-    def forward(ops: Any, key_or_mask: Any, x: Any) -> list[Any]:
+    def forward(ops: ModuleType, key_or_mask: jax.Array, x: jax.Array) -> list[jax.Array]:
         if flags.use_mask:
             return [ops.masked_dropout(x, key_or_mask, rate)]
         return [ops.dropout(key_or_mask, x, rate, generator="xorwow")]
 
-    def backward(ops: Any, key_or_mask: Any, cotangent: Any) -> list[Any]:
+    def backward(ops: ModuleType, key_or_mask: jax.Array, cotangent: jax.Array) -> Sequence[object]:
         zeros = jnp.zeros_like(cotangent)
         return value_and_gradient(lambda x: forward(ops, key_or_mask, x)[0], zeros, cotangent)[1:]
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-_TAKES_A_VALUE = re.compile(r"(?!-h$|--(help|compare|json)$)(-\w|--\w+)")
+_TAKES_A_VALUE = re.compile(r"(?!-h$|--(help|version|compare|json)$)(-\w|--\w+)")
 
 
 class Parser(argparse.ArgumentParser):
@@ -15,7 +15,9 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(message)
 
-    def flag(self, names: str, default: str, read: Any, help: str, **options: Any) -> None:
+    def flag(
+        self, names: str, default: str, read: Callable[[str], object], help: str, **options: Any
+    ) -> None:
         help = f"{help} (default: {default or 'none'})"
         self.add_argument(*names.split(), default=default, type=read, help=help, **options)
 
@@ -26,7 +28,7 @@ class Parser(argparse.ArgumentParser):
         self.flag(names, default, int, f"no effect here: {reason}", metavar="N")
 
     def common_flags(self, forw: str, iterations: str) -> None:
-        self.flag("-F --forw", forw, int, "1 forward, 2 backward, 0 both", choices=(0, 1, 2))
+        self.flag("-F --forw", forw, int, "1 forward, 2 backward, 0 or 3 both", choices=range(4))
         self.flag("-i --iter", iterations, integer(1), "calls to time", metavar="N")
         self.switch("-V --verify", "1", "verify against the float64 reference")
         self.switch("-t --time", "0", "print the kernel time")
@@ -61,7 +63,12 @@ def integer(least: float, most: float = 2**63 - 1) -> Callable[[str], int]:
 
 
 def tensor(text: str) -> tuple[int, ...]:
-    return _sizes(text, "x", "2x3x4")
+    """Strides or a layout may follow the shape. MIOpen's drivers for these ops ignore both."""
+    example = "2x3x4, or with strides 2x3x4,12x4x1"
+    parts = re.fullmatch(r"(?P<shape>[^,]*)(,(?P<strides>\d+(x\d+)*))?(,[A-Za-z]+)?", text)
+    if not parts or (parts["strides"] and parts["strides"].count("x") != parts["shape"].count("x")):
+        raise argparse.ArgumentTypeError(f"must be sizes such as {example}, got {text!r}")
+    return _sizes(parts["shape"], "x", example)
 
 
 def vector(text: str) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
+import jax_miops
 from jax_miops.driver import cat, check, ctc, dropout, soft_margin
 from jax_miops.driver.flags import Parser, attach_values
 from jax_miops.driver.run import run
@@ -25,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if platforms and "cpu" not in platforms.split(","):
             jax.config.update("jax_platforms", f"{platforms},cpu")
         passed = check.check() if flags.command == "check" else _run_op(flags)
-    except SystemExit:  # How argparse ends after --help.
+    except SystemExit:  # How argparse ends after --help and --version.
         return 0
     except (ValueError, OverflowError, MemoryError, OSError, RuntimeError) as error:
         cause, *_ = str(error).splitlines() or [type(error).__name__]
@@ -36,6 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = Parser(prog="jax-miops", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"jax-miops {jax_miops.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="command")
     summary = "describe this installation and verify every kernel"
     commands.add_parser("check", help=summary, description=summary)

@@ -4,9 +4,9 @@ import argparse
 import functools
 import math
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import TypedDict
 
 import jax
 import numpy as np
@@ -19,17 +19,35 @@ from jax_miops.driver.timing import time_calls
 Say = Callable[[str], None]
 
 
-def run(direction: Direction, flags: argparse.Namespace, say: Say) -> dict[str, Any]:
+class Verdict(TypedDict):
+    error: float | None
+    tolerance: float
+    passed: bool
+
+
+class Facts(TypedDict, total=False):
+    """What `--json` prints of one direction."""
+
+    kernel_ms: float
+    wall_ms: float
+    jnp_kernel_ms: float
+    speedup: float
+    gb_per_s: float
+    jnp_gb_per_s: float
+    outputs: dict[str, Verdict]
+
+
+def run(direction: Direction, flags: argparse.Namespace, say: Say) -> Facts:
     """Says MIOpen's lines, and returns the same facts for `--json`."""
     inputs = jax.device_put(direction.inputs)
 
-    def call_of(ops: ModuleType) -> Callable[[], Any]:
+    def call_of(ops: ModuleType) -> Callable[[], Sequence[object]]:
         function = jax.jit(functools.partial(direction.function, ops))
         return lambda: jax.block_until_ready(function(*inputs))
 
     call = call_of(jax_miops)
     results = call()
-    facts: dict[str, Any] = {}
+    facts: Facts = {}
     if flags.time or flags.compare:
         timing = time_calls(call, flags.iter)
         facts |= {"kernel_ms": timing.device / 1000, "wall_ms": timing.wall / 1000}
@@ -54,7 +72,9 @@ def run(direction: Direction, flags: argparse.Namespace, say: Say) -> dict[str, 
     return facts
 
 
-def _verify(direction: Direction, results: Any, flags: argparse.Namespace, say: Say) -> Any:
+def _verify(
+    direction: Direction, results: Sequence[object], flags: argparse.Namespace, say: Say
+) -> dict[str, Verdict]:
     # An exact copy gains nothing from float64.
     widen = any(output.tolerance for output in direction.outputs)
     reference = verify.reference_call(direction.function, direction.inputs, widen)
@@ -62,7 +82,7 @@ def _verify(direction: Direction, results: Any, flags: argparse.Namespace, say: 
         # `time_calls` would look for this work on the GPU.
         seconds = timeit.timeit(reference, setup=reference, number=flags.iter)
         say(direction.reference_line.format(1000 * seconds / flags.iter))
-    verdicts = {}
+    verdicts: dict[str, Verdict] = {}
     for output, actual, expected in zip(direction.outputs, results, reference(), strict=True):
         error = max(jax.tree.leaves(jax.tree.map(verify.rms_range, actual, expected)))
         passed = error <= output.tolerance
@@ -74,5 +94,5 @@ def _verify(direction: Direction, results: Any, flags: argparse.Namespace, say: 
             "passed": passed,
         }
         if output.dump_file and flags.dump_output:
-            expected.astype(np.float32).tofile(output.dump_file)
+            np.asarray(expected, np.float32).tofile(output.dump_file)
     return verdicts

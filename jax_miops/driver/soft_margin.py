@@ -2,15 +2,18 @@
 
 import argparse
 import math
-from typing import Any
+from collections.abc import Sequence
+from types import ModuleType
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_miops._arguments.soft_margin import REDUCTIONS
+from jax_miops._core.cases import value_and_gradient
 from jax_miops.driver import data
-from jax_miops.driver.direction import Direction, Output, chosen_directions, value_and_gradient
+from jax_miops.driver.direction import Direction, Output, chosen_directions
 from jax_miops.driver.flags import Parser, tensor
+from jax_miops.ops.soft_margin.arguments import REDUCTIONS
 
 
 def add_flags(parser: Parser) -> None:
@@ -41,10 +44,12 @@ def directions(flags: argparse.Namespace, dtype: np.dtype) -> list[Direction]:
     scale = size if flags.reduce == "mean" and dtype == np.float16 else 1
     cotangent = np.ones(shape, dtype) if flags.reduce == "none" else np.float32(scale)
 
-    def forward(ops: Any, x: Any, y: Any) -> list[Any]:
+    def forward(ops: ModuleType, x: jax.Array, y: jax.Array) -> list[jax.Array]:
         return [ops.soft_margin_loss(x, y, reduction=flags.reduce)]
 
-    def backward(ops: Any, x: Any, y: Any, cotangent: Any) -> list[Any]:
+    def backward(
+        ops: ModuleType, x: jax.Array, y: jax.Array, cotangent: jax.Array
+    ) -> Sequence[object]:
         return value_and_gradient(lambda x: forward(ops, x, y)[0], x, cotangent)[1:]
 
     def direction(name: str) -> Direction:

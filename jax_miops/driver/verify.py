@@ -1,36 +1,47 @@
 """Runs the float64 reference, and measures how far a result is from it."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from jax_miops import reference
 
 _CHUNK = 2**16  # Elements to widen at a time, which stay in the cache.
 
 
-def cast_floats(arrays: Any, dtype: Any) -> Any:
+Tree = TypeVar("Tree")
+
+
+def cast_floats(arrays: Tree, dtype: DTypeLike) -> Tree:
     return jax.tree.map(
         lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, arrays
     )
 
 
+@contextlib.contextmanager
+def float64_on_cpu() -> Iterator[None]:
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
 def reference_call(
-    function: Callable[..., Any], inputs: Sequence[Any], widen: bool = True
-) -> Callable[[], Any]:
+    function: Callable[..., Tree], inputs: Sequence[object], widen: bool = True
+) -> Callable[[], Tree]:
     """A call of `function(reference, *inputs)` in float64 on the CPU, giving NumPy arrays."""
 
     @jax.jit
-    def compute(*inputs: Any) -> Any:
+    def compute(*inputs: jax.Array) -> Tree:
         return function(reference, *(cast_floats(inputs, np.float64) if widen else inputs))
 
-    def call() -> Any:
-        with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+    def call() -> Tree:
+        with float64_on_cpu():
             return jax.device_get(compute(*inputs))
 
     return call

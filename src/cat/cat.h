@@ -2,14 +2,12 @@
 // the parts lie side by side in the joined matrix.
 #pragma once
 
-#include "platform/call.h"
+#include <cstdint>
+#include <vector>
+
+#include "platform/device.h"
 
 namespace miops::cat {
-
-// (parts...) -> joined
-void Join(const Call& call);
-// (joined) -> parts...
-void Split(const Call& call);
 
 enum class Direction { kJoin, kSplit };
 

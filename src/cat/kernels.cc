@@ -43,9 +43,58 @@ void CopyRectangle(const Problem& p, int64_t row, int64_t rows, int64_t left, in
     const int64_t width = Min(right, part->column + part->width) - column;
     const Side joined{p.joined + row * p.width + column, p.width};
     const Side own{part->data + row * part->width + (column - part->column), part->width};
-    p.direction == Direction::kJoin ? CopyRows(joined, own, rows, width)
-                                    : CopyRows(own, joined, rows, width);
+    if (p.direction == Direction::kJoin) {
+      CopyRows(joined, own, rows, width);
+    } else {
+      CopyRows(own, joined, rows, width);
+    }
   }
+}
+
+// Copies the rows of kParts parts that are each one Word wide. With both sizes known, the compiler
+// moves many rows at a time.
+template <class Word, int kParts>
+void CopyColumns(Device device, const Problem& p) {
+  constexpr int64_t kBytes = sizeof(Word);
+  ParallelFor(device, p.rows, kTaskBytes / p.width, [&](int64_t first, int64_t end) {
+    char* const joined = p.joined;
+    char* columns[kParts];
+    for (int i = 0; i < kParts; ++i) columns[i] = p.parts[i].data;
+    const auto for_each_word = [&](auto move) {
+      MIOPS_INDEPENDENT_ITERATIONS
+      for (int64_t row = first; row < end; ++row) {
+#pragma GCC unroll 8
+        for (int i = 0; i < kParts; ++i) {
+          move(joined + (row * kParts + i) * kBytes, columns[i] + row * kBytes);
+        }
+      }
+    };
+    if (p.direction == Direction::kJoin) {
+      for_each_word([](char* whole, char* part) { memcpy(whole, part, sizeof(Word)); });
+    } else {
+      for_each_word([](char* whole, char* part) { memcpy(part, whole, sizeof(Word)); });
+    }
+  });
+}
+
+using Copier = void (*)(Device, const Problem&);
+
+template <class Word>
+Copier ColumnCopier(size_t parts) {
+  if (parts == 2) return CopyColumns<Word, 2>;
+  if (parts == 3) return CopyColumns<Word, 3>;
+  if (parts == 4) return CopyColumns<Word, 4>;
+  return parts == 8 ? CopyColumns<Word, 8> : nullptr;
+}
+
+// Null unless the parts are a few narrow columns of one width.
+Copier ColumnCopier(const std::vector<Part>& parts) {
+  const int64_t width = parts.front().width;
+  if (!std::ranges::all_of(parts, [&](const Part& x) { return x.width == width; })) return nullptr;
+  if (width == 1) return ColumnCopier<uint8_t>(parts.size());
+  if (width == 2) return ColumnCopier<uint16_t>(parts.size());
+  if (width == 4) return ColumnCopier<uint32_t>(parts.size());
+  return width == 8 ? ColumnCopier<uint64_t>(parts.size()) : nullptr;
 }
 
 }  // namespace
@@ -56,6 +105,7 @@ void Copy(Device device, const Problem& p) {
   } else {
     for (const Part& part : p.parts) PreferHugePages(part.data, p.rows * part.width);
   }
+  if (const Copier copy_columns = ColumnCopier(p.parts)) return copy_columns(device, p);
   const int64_t task_rows = Max<int64_t>(1, kTaskBytes / p.width);
   const int64_t tasks_across = CeilDiv(p.width, kTaskBytes);
   RunTasks(device, CeilDiv(p.rows, task_rows) * tasks_across, [&](int64_t task) {

@@ -9,15 +9,17 @@ namespace {
 constexpr int kManyParts = 32;
 constexpr int kRowsPerThread = 4;
 
-// Caps the registers, so that enough blocks overlap their barriers.
+// Caps the registers, so that enough blocks overlap their barriers. Smaller units need more.
 template <class Unit>
-[[maybe_unused]] constexpr int kBlocksPerProcessor = sizeof(Unit) == 16 ? 6
-                                                     : sizeof(Unit) > 1 ? 5
-                                                                        : 4;
+MIOPS_INLINE constexpr int ResidentBlocks() {
+  if (sizeof(Unit) == 16) return 6;
+  if (sizeof(Unit) > 1) return 5;
+  return 4;
+}
 
 template <class Unit, Direction kDirection>
 __global__ MIOPS_BOUNDS(kBlockThreads,
-                        kBlocksPerProcessor<Unit>) void CopyKernel(MIOPS_ARGUMENTS Arguments a) {
+                        ResidentBlocks<Unit>()) void CopyKernel(MIOPS_ARGUMENTS Arguments a) {
   MIOPS_SHARED(Shared, shared);
   const Tile<Unit> tile(a, shared);
   if (tile.template CopyDirectly<kDirection>()) return;
@@ -45,10 +47,11 @@ __global__ MIOPS_BOUNDS(kBlockThreads,
 template <Direction kDirection>
 __global__ __launch_bounds__(kBlockThreads) void ColumnKernel(MIOPS_ARGUMENTS Arguments a) {
   const int64_t thread = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
-  const int64_t band = a.width.Divide(thread);
-  const int64_t column = thread - band * a.width.value;
-  const int64_t row = band * kRowsPerThread;
+  const int64_t row_group = a.width.Divide(thread);
+  const int64_t column = thread - row_group * a.width.value;
+  const int64_t row = row_group * kRowsPerThread;
   if (row >= a.rows) return;
+  // A binary search for the part that holds the column.
   const auto* part = InArgumentMemory(a).parts;
   KeepInRegister(part);
   MIOPS_NO_UNROLL
@@ -76,9 +79,11 @@ __global__ __launch_bounds__(kBlockThreads) void ColumnKernel(MIOPS_ARGUMENTS Ar
 
 void CopyByColumn(Device device, Direction direction, const Arguments& a) {
   const int64_t blocks = CeilDiv(CeilDiv(a.rows, kRowsPerThread) * a.width.value, kBlockThreads);
-  direction == Direction::kJoin
-      ? Launch<ColumnKernel<Direction::kJoin>>(device, blocks, kBlockThreads, a)
-      : Launch<ColumnKernel<Direction::kSplit>>(device, blocks, kBlockThreads, a);
+  if (direction == Direction::kJoin) {
+    Launch<ColumnKernel<Direction::kJoin>>(device, blocks, kBlockThreads, a);
+  } else {
+    Launch<ColumnKernel<Direction::kSplit>>(device, blocks, kBlockThreads, a);
+  }
 }
 
 template <class Unit>
@@ -97,28 +102,36 @@ void CopyParts(Device device, const Problem& p, const Part* parts, int count) {
   if (kBytes == 16 && count >= kManyParts && a.rows >= kRowsPerThread) {
     return CopyByColumn(device, p.direction, a);
   }
-  const int64_t tiles =
-      CeilDiv(Lead<kPackSize<Unit>>(static_cast<Unit*>(a.joined)) + a.rows * a.width.value,
-              Tile<Unit>::kUnits);
-  p.direction == Direction::kJoin
-      ? Launch<CopyKernel<Unit, Direction::kJoin>>(device, tiles, kBlockThreads, a)
-      : Launch<CopyKernel<Unit, Direction::kSplit>>(device, tiles, kBlockThreads, a);
+  const int unused_units = Lead<kPackSize<Unit>>(static_cast<Unit*>(a.joined));
+  const int64_t tiles = CeilDiv(unused_units + a.rows * a.width.value, Tile<Unit>::kUnits);
+  if (p.direction == Direction::kJoin) {
+    Launch<CopyKernel<Unit, Direction::kJoin>>(device, tiles, kBlockThreads, a);
+  } else {
+    Launch<CopyKernel<Unit, Direction::kSplit>>(device, tiles, kBlockThreads, a);
+  }
+}
+
+// Shares the parts evenly among as few launches as can take them.
+template <class Unit>
+void CopyInUnits(Device device, const Problem& p) {
+  const int64_t count = static_cast<int64_t>(p.parts.size());
+  const int64_t launches = CeilDiv(count, kMaxParts);
+  const int64_t per_launch = CeilDiv(count, launches);
+  for (int64_t first = 0; first < count; first += per_launch) {
+    CopyParts<Unit>(device, p, &p.parts[first], static_cast<int>(Min(per_launch, count - first)));
+  }
 }
 
 }  // namespace
 
 void Copy(Device device, const Problem& p) {
+  // A power of two divides this if it divides every address and width.
   uintptr_t bits = reinterpret_cast<uintptr_t>(p.joined);
   for (const Part& part : p.parts) bits |= reinterpret_cast<uintptr_t>(part.data) | part.width;
-  const auto copy = bits % 16 == 0  ? CopyParts<uint4>
-                    : bits % 4 == 0 ? CopyParts<uint32_t>
-                    : bits % 2 == 0 ? CopyParts<uint16_t>
-                                    : CopyParts<uint8_t>;
-  const int64_t count = static_cast<int64_t>(p.parts.size());
-  const int64_t per_launch = CeilDiv(count, CeilDiv(count, kMaxParts));
-  for (int64_t first = 0; first < count; first += per_launch) {
-    copy(device, p, &p.parts[first], static_cast<int>(Min(per_launch, count - first)));
-  }
+  if (bits % 16 == 0) return CopyInUnits<uint4>(device, p);
+  if (bits % 4 == 0) return CopyInUnits<uint32_t>(device, p);
+  if (bits % 2 == 0) return CopyInUnits<uint16_t>(device, p);
+  CopyInUnits<uint8_t>(device, p);
 }
 
 }  // namespace miops::cat

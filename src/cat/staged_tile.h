@@ -4,6 +4,15 @@
 // is contiguous in the part as well. So both sides move aligned 16-byte packs whatever the widths
 // are, and only shared memory sees the interleaving, in units of the largest size that divides
 // every width and address. Splitting is the same in reverse.
+//
+// Here three parts have widths 3, 1 and 4, and the tile and its pieces are in capitals:
+//
+//   joined   a a a b C C C C      part a   a a a A A A A A a
+//            A A A B C C C C      part b   b B b
+//            A A a b c c c c      part c   C C C C C C C C c c c c
+//
+// A thread takes aligned packs of the pieces, and walks through each unit by unit. In the tile, the
+// units of a piece are neighbours until a row of the part ends, and then there is a gap.
 #pragma once
 
 #include "cat/cat.h"
@@ -14,21 +23,21 @@ namespace miops::cat {
 
 // What fits in a kernel's arguments, and no more than a block has threads.
 constexpr int kMaxParts = 224;
-// A piece can end in a partial pack on each side. The gap to a whole number of rounds lets 16
+// A piece can end in a partial pack on each side. Stopping 32 packs short of a whole round lets 16
 // pieces do so for free.
 constexpr int kTilePacks = kBlockThreads * kPacksPerThread - 32;
 
 // Sizes and positions count units from here on.
 struct Arguments {
-  void* joined;  // At this launch's first column.
-  int64_t pitch;
+  void* joined;   // At this launch's first column.
+  int64_t pitch;  // The width of all the parts, in every launch.
   int64_t rows;
   Divisor width;  // Of this launch's parts together.
   int count;
   struct {
     void* data;
     int64_t column;
-  } parts[kMaxParts + 1];
+  } parts[kMaxParts + 1];  // The entry after the last has the column at which that one ends.
 };
 
 // Where a piece is in its part. `first` is the aligned address at or before its first unit.
@@ -46,7 +55,7 @@ struct alignas(16) Piece {
   short first_run;  // Units before the first row ends.
   short width;
   short gap;            // From the end of one row to the start of the next.
-  uint16_t row_starts;  // A bit for each multiple of the width.
+  uint16_t row_starts;  // Bit k is set if k is a multiple of the width.
   float inverse_width;
 };
 
@@ -54,7 +63,7 @@ struct Shared {
   uint4 tile[kTilePacks];
   Source sources[kMaxParts];
   Piece pieces[kMaxParts];
-  int first_packs[kMaxParts];
+  int first_packs[kMaxParts];  // As in `sources`, but dense, for searching.
 };
 
 template <class Unit>
@@ -91,11 +100,16 @@ class Tile {
       const int size = static_cast<int>(Min(column_ + size_, a_.parts[part + 1].column) - left);
       Unit* joined = Joined() + row_ * a_.pitch + left;
       Unit* own = PartData(part) + row_ * PartWidth(part) + (left - a_.parts[part].column);
-      kDirection == Direction::kJoin ? CopyRun(joined, own, size) : CopyRun(own, joined, size);
+      if constexpr (kDirection == Direction::kJoin) {
+        CopyRun(joined, own, size);
+      } else {
+        CopyRun(own, joined, size);
+      }
     }
     return true;
   }
 
+  // Thread i writes the Piece and the Source of the tile's piece i.
   MIOPS_DEVICE void DescribePieces() const {
     if (static_cast<int>(threadIdx.x) >= pieces_) return;
     // Read as arguments, different entries would be fetched for one lane at a time.
@@ -104,14 +118,18 @@ class Tile {
     Unit* data = static_cast<Unit*>(part->data);
     const int64_t left = part->column;
     const int64_t width = part[1].column - left;
-    const int64_t last_row = a_.width.Divide(first_ + size_);
-    const int64_t last_column = first_ + size_ - last_row * a_.width.value;
+    // The first unit after the tile.
+    const int64_t end_row = a_.width.Divide(first_ + size_);
+    const int64_t end_column = first_ + size_ - end_row * a_.width.value;
+    // The piece is [begin, end) of the part.
     const int64_t begin = row_ * width + Clamp<int64_t>(column_ - left, 0, width);
-    const int64_t end = last_row * width + Clamp<int64_t>(last_column - left, 0, width);
+    const int64_t end = end_row * width + Clamp<int64_t>(end_column - left, 0, width);
+    // A part that lies wholly before the tile's first column enters the tile in the next row.
     const bool starts_next_row = column_ >= left + width;
     const int64_t column = starts_next_row ? left : Max(column_, left);
     const int64_t position =
         first_ - origin_ + column - column_ + (starts_next_row ? a_.width.value : 0);
+
     // Anything longer than the tile acts as the tile's length does.
     const auto shorten = [](int64_t units) {
       return static_cast<short>(Min<int64_t>(units, kUnits));
@@ -119,22 +137,27 @@ class Tile {
     uint32_t row_starts = 0;
     MIOPS_NO_UNROLL
     for (int unit = 0; unit < kSize; unit += shorten(width)) row_starts |= 1u << unit;
-    shared_.pieces[threadIdx.x] = {shorten(end - begin),
-                                   shorten(position),
-                                   shorten(left + width - column),
-                                   shorten(width),
-                                   shorten(a_.width.value - width),
-                                   static_cast<uint16_t>(row_starts),
-                                   FastDivide(1.0f, shorten(width))};
-    // The units of the pieces before this one have a closed form, so no scan is needed.
-    const int64_t before = (last_row - row_) * left + Min(last_column, left) - Min(column_, left);
-    const int first_pack = PacksBound(static_cast<int>(before), threadIdx.x);
+    shared_.pieces[threadIdx.x] = {.size = shorten(end - begin),
+                                   .position = shorten(position),
+                                   .first_run = shorten(left + width - column),
+                                   .width = shorten(width),
+                                   .gap = shorten(a_.width.value - width),
+                                   .row_starts = static_cast<uint16_t>(row_starts),
+                                   .inverse_width = FastDivide(1.0f, shorten(width))};
+
+    // The earlier pieces are the tile's units in the columns before `left`, so no scan is needed.
+    const int64_t earlier = (end_row - row_) * left + Min(end_column, left) - Min(column_, left);
+    const int first_pack = PacksBound(static_cast<int>(earlier), threadIdx.x);
     const int lead = Lead<kSize>(data + begin);
     shared_.first_packs[threadIdx.x] = first_pack;
-    shared_.sources[threadIdx.x] = {data + begin - lead, first_pack, static_cast<short>(lead),
-                                    begin >= lead, end + kSize <= a_.rows * width};
+    shared_.sources[threadIdx.x] = {.first = data + begin - lead,
+                                    .first_pack = first_pack,
+                                    .lead = static_cast<short>(lead),
+                                    .can_read_before = begin >= lead,
+                                    .can_read_after = end + kSize <= a_.rows * width};
   }
 
+  // From the parts to shared memory.
   MIOPS_DEVICE void LoadPieces() const {
     ForEachRound([&](const Item(&items)[kPacksPerThread]) {
       UnitPack packs[kPacksPerThread];
@@ -143,8 +166,10 @@ class Tile {
         const Item& item = items[i];
         packs[i] = {};
         if (item.Exists()) {
-          packs[i] = Load<kSize>(item.data, item.source.can_read_before ? 0 : -item.unit,
-                                 item.source.can_read_after ? kSize : item.left);
+          // A whole pack is one load, so take the neighbouring units too if the part has them.
+          const int begin = item.source.can_read_before ? 0 : -item.unit;
+          const int end = item.source.can_read_after ? kSize : item.remaining;
+          packs[i] = Load<kSize>(item.data, begin, end);
         }
       }
       MIOPS_UNROLL
@@ -160,23 +185,25 @@ class Tile {
     });
   }
 
+  // From shared memory to the parts.
   MIOPS_DEVICE void StorePieces() const {
     ForEachRound([&](const Item(&items)[kPacksPerThread]) {
       MIOPS_UNROLL
       for (const Item& item : items) {
         if (!item.Exists()) continue;
         Walk walk(*this, item);
-        Store(item.data, -item.unit, item.left, UnitPack::Of([&](int k) {
-                const Unit* staged = walk.Next(k);
-                Unit unit{};
-                if (walk.Has(k)) unit = *staged;
-                return unit;
-              }));
+        const auto next_unit = [&](int k) {
+          const Unit* staged = walk.Next(k);
+          Unit unit{};
+          if (walk.Has(k)) unit = *staged;
+          return unit;
+        };
+        Store(item.data, -item.unit, item.remaining, UnitPack::Of(next_unit));
       }
     });
   }
 
-  // `meanwhile` runs while the loads are in flight.
+  // Between shared memory and the joined matrix. `meanwhile` runs while the loads are in flight.
   template <Direction kDirection, class Work>
   MIOPS_DEVICE void CopyJoined(Work meanwhile) const {
     if (size_ == kUnits && (a_.pitch == a_.width.value || a_.rows == 1)) {
@@ -188,7 +215,11 @@ class Tile {
       const int64_t row = a_.width.Divide(first_ + i);
       Unit& joined = Joined()[first_ + i + row * (a_.pitch - a_.width.value)];
       Unit& staged = *Staged(static_cast<int>(first_ - origin_) + i);
-      kDirection == Direction::kJoin ? joined = staged : staged = joined;
+      if constexpr (kDirection == Direction::kJoin) {
+        joined = staged;
+      } else {
+        staged = joined;
+      }
     }
   }
 
@@ -198,10 +229,13 @@ class Tile {
     int piece;
     Source source;
     Unit* data;
-    int unit;  // Counts from the piece's first, so it may be negative.
-    int left;  // Units from the pack's start to the piece's end.
+    int unit;       // The pack's first. It counts from the piece's first, so it may be negative.
+    int remaining;  // Units from the pack's start to the piece's end.
 
-    MIOPS_DEVICE bool Exists() const { return Max(-unit, 0) < left; }
+    // How many of the pack's units lie before the piece.
+    MIOPS_DEVICE int Skipped() const { return Max(-unit, 0); }
+    // The list of packs has spare places, which hold nothing of their piece.
+    MIOPS_DEVICE bool Exists() const { return Skipped() < remaining; }
   };
 
   // Follows the units of a pack through the tile.
@@ -212,30 +246,36 @@ class Tile {
       // The quotient is exact: the half keeps it further from an integer than its rounding error.
       const float rows = (item.unit - piece.first_run + 0.5f) * piece.inverse_width;
       const int rows_before = rows < 0 ? 0 : 1 + static_cast<int>(rows);
-      const int row_end = piece.first_run + rows_before * piece.width - item.unit;
-      row_starts_ = uint32_t{piece.row_starts} << Min(row_end, kSize);
-      in_piece_ = ((1u << Min(item.left, kSize)) - 1) & ~0u << Max(-item.unit, 0);
+      const int until_next_row = piece.first_run + rows_before * piece.width - item.unit;
+      row_starts_ = uint32_t{piece.row_starts} << Min(until_next_row, kSize);
+      const uint32_t before_end = LowBits(Min(item.remaining, kSize));
+      const uint32_t before_start = LowBits(item.Skipped());
+      in_piece_ = before_end & ~before_start;
       position_ = (piece.position + item.unit + rows_before * piece.gap) * sizeof(Unit);
       gap_ = piece.gap * sizeof(Unit);
     }
 
-    MIOPS_DEVICE bool Has(int k) const { return kSize == 1 || in_piece_ >> k & 1; }
+    // Whether the pack's unit k belongs to the piece.
+    MIOPS_DEVICE bool Has(int k) const { return kSize == 1 || HasBit(in_piece_, k); }
+
+    // Where that unit is staged. Call this for k = 0, 1, 2 and so on, in order.
     MIOPS_DEVICE Unit* Next(int k) {
-      if (k > 0 && row_starts_ >> k & 1) position_ += gap_;
+      if (k > 0 && HasBit(row_starts_, k)) position_ += gap_;
       return tile_.StagedByte(position_ + k * static_cast<int>(sizeof(Unit)));
     }
 
    private:
     const Tile& tile_;
-    uint32_t row_starts_, in_piece_;
-    int position_, gap_;  // In bytes.
+    uint32_t row_starts_, in_piece_;  // Each has a bit for each unit of the pack.
+    int position_, gap_;              // In bytes.
   };
 
   // Packs are permuted within each 128 bytes. Otherwise the rows of a narrow part would often all
   // fall in one bank of shared memory.
   MIOPS_DEVICE Unit* StagedByte(int byte) const {
-    return reinterpret_cast<Unit*>(reinterpret_cast<char*>(shared_.tile) +
-                                   (byte ^ (byte >> 3 & 0x70)));
+    // Bits 4 to 6 number the pack within its 128 bytes, and bits 7 to 9 choose the permutation.
+    const int permuted = byte ^ ((byte >> 3) & 0b111'0000);
+    return reinterpret_cast<Unit*>(reinterpret_cast<char*>(shared_.tile) + permuted);
   }
   MIOPS_DEVICE Unit* Staged(int unit) const { return StagedByte(unit * sizeof(Unit)); }
   MIOPS_DEVICE Unit* Joined() const { return static_cast<Unit*>(a_.joined); }
@@ -244,7 +284,8 @@ class Tile {
     return a_.parts[part + 1].column - a_.parts[part].column;
   }
 
-  // The arguments are slow to read at first, so the search starts where equal widths would put it.
+  // The part that holds a column, by binary search. The arguments are slow to read at first, so the
+  // search starts where equal widths would put it.
   MIOPS_DEVICE int PartAt(int64_t column) const {
     const int guess = static_cast<int>(a_.width.Divide(column * a_.count));
     int part = Max(guess - 2, 0);
@@ -263,12 +304,13 @@ class Tile {
     return kSize == 1 ? units : units / kSize + 2 * pieces;
   }
 
-  // Calls `visit` on this thread's packs, a few at a time. Their searches overlap.
+  // Calls `visit` on this thread's packs, a round of a few at a time, so that their loads overlap.
   template <class Visit>
   MIOPS_DEVICE void ForEachRound(Visit visit) const {
     MIOPS_NO_UNROLL
     for (int first = threadIdx.x; first < PacksBound(size_, pieces_);
          first += kBlockThreads * kPacksPerThread) {
+      // Binary searches for the last piece that starts at or before each pack.
       Item items[kPacksPerThread] = {};
       MIOPS_NO_UNROLL
       for (unsigned count = pieces_; count > 1; count -= count / 2) {
@@ -285,7 +327,7 @@ class Tile {
         const int offset = (first + i * kBlockThreads - item.source.first_pack) * kSize;
         item.data = InGlobalMemory(static_cast<Unit*>(item.source.first)) + offset;
         item.unit = offset - item.source.lead;
-        item.left = shared_.pieces[item.piece].size - item.unit;
+        item.remaining = shared_.pieces[item.piece].size - item.unit;
       }
       visit(items);
     }
@@ -311,7 +353,10 @@ class Tile {
 
   const Arguments& a_;
   Shared& shared_;
-  int64_t origin_, first_, row_, column_;
+  // These two count through this launch's columns, row after row.
+  int64_t origin_;  // The unit that is staged first, which is negative if some places are unused.
+  int64_t first_;   // The tile's first real unit,
+  int64_t row_, column_;  // and where that lies.
   int size_, first_part_, pieces_;
 };
 

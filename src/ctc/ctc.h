@@ -1,54 +1,80 @@
-// The CTC loss (Graves et al., 2006) and its gradient, in three stages:
+// The CTC loss (Graves et al., 2006) and its derivatives.
 //
-// 1. Each real frame gets its softmax statistics and its emissions, exp(logit - largest logit).
-// 2. The lattice gives each row's loss and each label's occupancy on each frame.
-// 3. The gradient is the softmax less the occupancy of each class. Blank's is 1 less the labels'.
+// THE RECURRENCE. A path emits one class on each of a row's T frames, and spells the row's L labels
+// if merging its repeats and dropping its blanks leaves them. The loss is -log of the summed
+// probability of those paths. They run through a lattice of 2L + 1 states, which we take in L + 1
+// pairs: label i, and the blank before it. The last pair has only its blank. With y the frame's
+// emissions, and blank[0] = 1 and all else 0 before the first frame, each frame takes alpha to
 //
-// Stages 1 and 2 are the forward op, and stage 3 the backward op.
+//   blank'[i] = y[blank]    * (blank[i] + label[i - 1])
+//   label'[i] = y[labels[i]] * (label[i] + blank[i] + label[i - 1] if labels i - 1 and i differ)
+//
+// The sums in brackets are the pair's inflow. After the last frame, the row's probability is
+// blank[L] + label[L - 1]. Beta is alpha with both the frames and the labels reversed. A label's
+// occupancy on a frame is the share of the probability whose paths are on it then: one direction's
+// inflow, times the other's state, over the row's probability.
+//
+// THE STAGES. 1 and 2 are the forward op, and 3 is the gradient or the tangent.
+//
+// 1. Each real frame gets its softmax and its emissions, exp(logit - largest logit).
+//    CPU: emissions.cc. GPU: emissions.hip.
+// 2. The lattice gives each row's loss, and each label's occupancy on each frame.
+//    CPU: lattice.cc. GPU: lattice.hip, or with stage 1 in on_chip.hip.
+// 3. A frame's gradient is its softmax less the occupancy of each class. Blank's is 1 less the
+//    labels'. A frame's tangent is its gradient times a direction, summed over the classes.
+//    CPU: derivatives.cc. GPU: gradient.hip and tangent.hip.
+//
+// THE BUFFERS of one row. Arrays by slot are dense in the row's true label count or columns, and
+// leave the end of their room unwritten.
+//
+//   logits       [frame, class]     the dtype         operand
+//   frame stats  [frame]            FrameStats        saved for stage 3
+//   row stats    one                RowStats          saved
+//   occupancy    [slot, label]      Real              saved; first holds an inflow's mantissa
+//   exponents    [slot, label]      Scaled::Int       scratch; that inflow's exponent
+//   emissions    [slot, column]     Scaled            scratch
+//   frontiers    [direction, pair]  Pair              scratch, GPU
+//   seams        [tile, slot]       Scaled            scratch, GPU
+//
+// THE TILES. On the GPU, alpha and beta run at once and meet at the middle slot, which gives the
+// loss. For the occupancy, each then goes on over the half that the other has stored. A long row's
+// half is cut up as below, and a block takes one span of one tile. It needs the frontier from its
+// left and the seam from above, so each diagonal is a launch, numbered here.
+//
+//                       alpha -->           middle           <-- beta
+//            slot 0 |  span  |  span  |  span  |  span  |  span  |  span  | slot T - 1
+//   pair 0          +--------+--------+--------+--------+--------+--------+
+//       tile        |   0    >   1    >   2    |   3    <   2    <   1    |   > <  frontier
+//                   +---v----+---v----+---v----+---^----+---^----+---^----+   v ^  seam
+//       tile        |   1    >   2    >   3    |   2    <   1    <   0    |
+//   pair L          +--------+--------+--------+--------+--------+--------+
+//
+// THE WORDS.
+//
+//   pair      A label's state and that of the blank before it.
+//   slot      A real frame's number among its row's real frames. The lattice sees no padding.
+//   column    A place in a frame's list of emissions: see Row.
+//   band      The labels that a complete path can be at on one slot. The others have no occupancy.
+//   lattice   A row's states on all its slots.
+//   team      The GPU threads that take one frame, in stages 1 and 3.
+//   tile      The neighbouring pairs that one block advances, with a lane for each.
+//   chunk     The few slots that a wave advances between two barriers.
+//   tick      The time between those barriers.
+//   span      The chunks that a block advances in one launch.
+//   frontier  One direction's pairs where it last stopped: after a span, and at the middle.
+//   relay     What a wave is handed for a slot, in shared memory: the blank's emission, and the
+//             last label of the wave before it.
+//   seam      A tile's last label on every slot, in global memory, for the next tile.
 #pragma once
 
-#include "platform/dtype.h"
+#include "ctc/scratch.h"
+#include "sequence/batch.h"
+#include "sequence/scaled.h"
+#include "sequence/softmax.h"
 
 namespace miops::ctc {
 
-// (logits, labels, frames, label lengths) -> (loss, frame stats, row stats, scratch, [occupancy])
-// `frames` holds a length for each row, or a boolean for each frame.
-void Loss(const Call& call);
-// (logits, labels, frames, label lengths, cotangent, frame stats, row stats, occupancy) -> gradient
-void Gradient(const Call& call);
-
-constexpr int kMaxLabels = 1 << 16;
-constexpr int kMaxFrames = 1 << 20;
-
-// The GPU splits a long row's lattice into tiles of this many pairs. The scratch size depends on
-// it.
-constexpr int kTilePairs = 256;
-
-// The GPU's lattice runs on whole chunks of frames. It pads a row with frames that are certain to
-// be blank, which change nothing.
-constexpr int kFrameMultiple = 8;
-
-MIOPS_INLINE int PaddedFrames(int frames) {
-  return (frames + kFrameMultiple - 1) / kFrameMultiple * kFrameMultiple;
-}
-
-// What every CTC op is given.
-struct Batch {
-  DType dtype;
-  int64_t rows;
-  int frames, classes, label_width, blank;
-  bool apply_softmax;
-  const void* logits;
-  const int32_t* labels;
-  const int32_t* input_lengths;  // Either this or the mask is null.
-  const uint8_t* frame_mask;
-  const int32_t* label_lengths;
-
-  // In a row that a path can spell, however far the labels are padded.
-  MIOPS_INLINE int MostLabels() const { return Min(label_width, frames); }
-};
-
-enum class Outcome : int32_t { kFinite, kInfeasible, kNan };
+using namespace sequence;
 
 struct RowStats {
   Outcome outcome;
@@ -57,46 +83,74 @@ struct RowStats {
 
 template <class Real>
 struct FrameStats {
-  Real shift;     // The largest score that counts.
-  Real log2_sum;  // Of the shifted exponentials; 0 without the softmax. NaN marks a bad frame.
-  Real slot;      // The frame's number among the real ones, or -1.
+  // With raw scores, the shift is the largest among the blank and the row's labels, and log2_sum is
+  // 0, or NaN if one of those is NaN or +inf.
+  Softmax<Real> softmax;
+  Real slot;  // -1 for a padded frame.
 };
 
-struct Problem : Batch {
+// What the forward op leaves for stage 3.
+struct Saved {
   void* frame_stats;
   RowStats* row_stats;
-  void* occupancy;  // Null when only the loss is wanted.
+  void* occupancy;
+
+  template <class Real>
+  MIOPS_INLINE FrameStats<Real>* FrameStatsOf(const Batch& batch, int64_t row) const {
+    return static_cast<FrameStats<Real>*>(frame_stats) + row * batch.logits.frames;
+  }
+  template <class Real>
+  MIOPS_INLINE Real* OccupancyOf(const Batch& batch, int64_t row) const {
+    const int slots = PaddedFrames(batch.logits.frames);
+    return static_cast<Real*>(occupancy) + row * slots * batch.label_width;
+  }
 };
 
-struct LossProblem : Problem {
-  double infeasible_loss;
+struct LossProblem {
   void* loss;
+  double infeasible_loss;
+  bool saves_occupancy;  // If not, there is no room for it.
+  Saved saved;
   void* scratch;
-  int64_t scratch_cells;  // For each row, of two words each.
+  ScratchLayout layout;
+  Batch batch;
+
+  RowSizes Sizes() const {
+    return {.frames = batch.logits.frames,
+            .classes = batch.logits.classes,
+            .label_width = batch.label_width,
+            .real_bytes = static_cast<int>(BytesOf(RealDType(batch.logits.dtype))),
+            .saves_occupancy = saves_occupancy};
+  }
 };
 
-struct GradientProblem : Problem {
-  const void* cotangent;
+struct GradientProblem {
+  const void* cotangent;  // [row]
   void* gradient;
+  FrameStrides gradient_strides;
+  Saved saved;
+  Batch batch;
+};
+
+struct TangentProblem {
+  const void* direction;
+  FrameStrides direction_strides;
+  void* frame_tangents;  // [row, frame]
+  Saved saved;
+  Batch batch;
+  Sharing direction_sharing;
+
+  template <class T>
+  MIOPS_INLINE const T* Direction(int64_t row, int frame) const {
+    const int64_t offset = direction_strides.Offset(direction_sharing.LogitRow(row), frame);
+    return static_cast<const T*>(direction) + offset;
+  }
 };
 
 // Each platform implements these.
-void ComputeEmissions(Device device, const LossProblem& problem);  // Stage 1 alone.
+void ComputeEmissions(Device device, const LossProblem& problem);  // Stage 1, for ComputeLoss.
 void ComputeLoss(Device device, const LossProblem& problem);
 void ComputeGradient(Device device, const GradientProblem& problem);
-
-// Where each part of a row's scratch starts, in cells.
-struct ScratchLayout {
-  int64_t emissions, frontiers, probability, discard, seams, exponents, size;
-
-  static MIOPS_INLINE ScratchLayout Of(const Problem& p) {
-    const int64_t frames = PaddedFrames(p.frames);
-    const int64_t frontiers = frames * Min(p.classes, p.label_width + 1);
-    const int64_t probability = frontiers + 4 * (p.label_width + 1);
-    const int64_t exponents = probability + 2 + p.label_width / kTilePairs * frames;
-    const int64_t size = exponents + (p.occupancy ? frames / 2 * p.label_width : 0);
-    return {0, frontiers, probability, probability + 1, probability + 2, exponents, size};
-  }
-};
+void ComputeTangent(Device device, const TangentProblem& problem);
 
 }  // namespace miops::ctc

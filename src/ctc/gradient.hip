@@ -1,18 +1,20 @@
-// Stage 3 on the GPU. A team takes a stretch of one frame's classes, with a bin for each in shared
-// memory. Occupancy is added to the bins in fixed point, where the order of the atomics cannot
-// change the sum, so results repeat bit for bit at any vocabulary size.
-#include "ctc/gpu.h"
+// The gradient on the GPU. A team takes a stretch of one frame's classes, with a bin for each in
+// shared memory. Occupancy is added to the bins in fixed point, where the order of the atomics
+// cannot change the sum, so results repeat bit for bit at any vocabulary size.
+#include "ctc/saved_frame.h"
+#include "sequence/team.h"
 
 namespace miops::ctc {
 namespace {
 
+// A member loads this many labels and their occupancy at once.
 constexpr int kLabelsPerThread = 8;
 
 struct Arguments {
-  GradientProblem problem;
   int team_bits;
   Divisor stretches;  // For each frame.
   Divisor blocks_per_row;
+  GradientProblem problem;
 };
 
 template <class Real>
@@ -27,30 +29,31 @@ struct FixedPoint {
   }
 };
 
-// Adds one thread's part of the frame's occupancy to the bins of the stretch from `first_class`.
+// Adds one member's part of the frame's occupancy to the bins of the stretch from `first_class`.
 template <class T, class Bin>
-MIOPS_DEVICE void FillBins(const FrameGradient<T>& frame, int member, int width, int first_class,
-                           Bin* bins) {
-  const unsigned size = width * kLogitsPerThread;
+MIOPS_DEVICE void FillBins(const SavedFrame<T>& frame, Team team, int first_class, Bin* bins) {
   using Fixed = FixedPoint<RealOf<T>>;
-  const unsigned blank_bin = frame.labels.blank - first_class;
-  const bool has_blank = blank_bin < size && frame.CanEmitBlank();
-  Bin blank = member == 0 ? Fixed::kOne : 0;
-  for (int first = frame.band.first + member; first < frame.band.end;
-       first += width * kLabelsPerThread) {
+  const unsigned bin_count = team.width * kLogitsPerThread;
+  // A class before the stretch wraps round, so one comparison finds those outside it.
+  const auto bin_of = [=](unsigned a_class) { return a_class - first_class; };
+  const unsigned blank_bin = bin_of(frame.labels.blank);
+  const bool has_blank = blank_bin < bin_count && frame.CanEmitBlank();
+  Bin blank = team.member == 0 ? Fixed::kOne : 0;
+  for (int first = frame.band.first + team.member; first < frame.band.end;
+       first += team.width * kLabelsPerThread) {
     RealOf<T> shares[kLabelsPerThread];
     int labels[kLabelsPerThread];
     MIOPS_UNROLL
     for (int i = 0; i < kLabelsPerThread; ++i) {
-      const int position = first + i * width;
+      const int position = first + i * team.width;
       shares[i] = position < frame.band.end ? frame.occupancy[position] : 0;
       labels[i] = position < frame.band.end ? frame.labels.values[position] : 0;
     }
     MIOPS_UNROLL
     for (int i = 0; i < kLabelsPerThread; ++i) {
       const Bin share = Fixed::From(shares[i]);
-      const unsigned bin = labels[i] - first_class;
-      if (share != 0 && bin < size) atomicAdd(&bins[bin], share);
+      const unsigned bin = bin_of(labels[i]);
+      if (share != 0 && bin < bin_count) atomicAdd(&bins[bin], share);
       blank -= share;
     }
   }
@@ -64,70 +67,81 @@ __global__ MIOPS_BOUNDS(kBlockThreads, 4) void GradientKernel(MIOPS_ARGUMENTS Ar
   using Shared = Pack<Bin, kBlockThreads * kLogitsPerThread>;
   MIOPS_SHARED(Shared, shared);
   const GradientProblem& p = a.problem;
-  const int width = 1 << a.team_bits;
-  const int member = threadIdx.x & (width - 1);
+  const int frames = p.batch.logits.frames;
+  const Team team = Team::OfThisThread(a.team_bits);
   const int64_t row = a.blocks_per_row.Divide(blockIdx.x);
-  const int64_t team =
-      ((blockIdx.x - row * a.blocks_per_row.value) * kBlockThreads + threadIdx.x) >> a.team_bits;
-  const int frame_index = static_cast<int>(a.stretches.Divide(team));
-  const FrameGradient<T> frame(p, row, Min(frame_index, p.frames - 1));
-  const int classes = frame_index < p.frames ? p.classes : -kLogitsPack;
-  const int stretch = static_cast<int>(team - frame_index * a.stretches.value);
-  const int first_class = stretch * width * kLogitsPerThread - Lead<kLogitsPack>(frame.gradient);
-  const bool has_softmax = frame.is_live && p.apply_softmax;
-  Bin* bins = shared.words + (threadIdx.x - member) * kLogitsPerThread;
+  const int64_t block_in_row = blockIdx.x - row * a.blocks_per_row.value;
+  const int64_t team_in_row = (block_in_row * kBlockThreads + threadIdx.x) >> a.team_bits;
+  const int frame_index = static_cast<int>(a.stretches.Divide(team_in_row));
+  const int stretch = static_cast<int>(team_in_row - frame_index * a.stretches.value);
+
+  // A team past the row's end must still reach the barriers. It takes the last frame, with so few
+  // classes that even a partial first pack lies past them.
+  const int classes = frame_index < frames ? p.batch.logits.classes : -kLogitsPack;
+  const SavedFrame<T> frame(p.batch, p.saved, row, Min(frame_index, frames - 1));
+  const FrameGradient<T> gradient(p, frame, row, Min(frame_index, frames - 1));
+  const int first_class =
+      stretch * team.width * kLogitsPerThread - Lead<kLogitsPack>(gradient.values);
+  const bool has_softmax = gradient.is_live && p.batch.apply_softmax;
+  Bin* bins = shared.words + (threadIdx.x - team.member) * kLogitsPerThread;
 
   Pack<T, kLogitsPack> logits[kLogitsPacks] = {};
   MIOPS_UNROLL
   for (int i = 0; i < kLogitsPacks; ++i) {
-    const int at = first_class + (i * width + member) * kLogitsPack;
+    const int at = first_class + (i * team.width + team.member) * kLogitsPack;
     if (at >= classes) break;
     StoreAligned(bins + (at - first_class), Pack<Bin, kLogitsPack>{});
     if (has_softmax) logits[i] = Load<kLogitsPack>(frame.logits + at, -at, classes - at);
   }
   __syncthreads();
-  if (frame.is_live && first_class < classes) FillBins(frame, member, width, first_class, bins);
+  if (gradient.is_live && first_class < classes) FillBins(frame, team, first_class, bins);
   __syncthreads();
 
-  const Real scale = frame.is_live ? frame.cotangent : frame.Filler();
+  // A frame that is not live has empty bins and no softmax, which leaves 0 times its scale.
   MIOPS_UNROLL
   for (int i = 0; i < kLogitsPacks; ++i) {
-    const int at = first_class + (i * width + member) * kLogitsPack;
+    const int at = first_class + (i * team.width + team.member) * kLogitsPack;
     if (at >= classes) break;
     const auto occupancy = LoadAligned<kLogitsPack>(bins + (at - first_class));
     Real values[kLogitsPack];
     MIOPS_UNROLL
     for (int k = 0; k < kLogitsPack; ++k) {
-      const Real softmax = has_softmax ? frame.Softmax(logits[i][k]) : 0;
-      values[k] = (softmax - FixedPoint<Real>::To(occupancy[k])) * scale;
+      const Real probability = has_softmax ? frame.softmax.Probability(Widen(logits[i][k])) : 0;
+      values[k] = (probability - FixedPoint<Real>::To(occupancy[k])) * gradient.scale;
     }
-    Store(frame.gradient + at, -at, classes - at, NarrowPack<T>(values));
+    Store(gradient.values + at, -at, classes - at, NarrowPack<T>(values));
   }
 }
 
 template <class T>
 void LaunchGradient(Device device, const GradientProblem& p) {
-  const int classes = PackedClasses(p, p.gradient, sizeof(T));
+  const Logits& logits = p.batch.logits;
+  const int labels = p.batch.MostLabels();
+  const int classes = PackedClasses<T>(logits.classes, p.gradient);
   const auto stretches = [&](int bits) { return CeilDiv(classes, kLogitsPerThread << bits); };
   // Wide teams leave lanes idle in a frame's last stretch, and narrow ones read its occupancy again
   // for each stretch.
   const auto cost = [&](int bits) {
-    return stretches(bits) * ((kLogitsPerThread << bits) + p.MostLabels());
+    return stretches(bits) * ((kLogitsPerThread << bits) + labels);
   };
-  int bits = TeamBits(CeilDiv(p.MostLabels(), 2 * kLabelsPerThread));
-  for (int wider = bits + 1; 1 << wider <= kBlockThreads; ++wider) {
+  // The narrowest that we consider reads the labels in two rounds.
+  int bits = TeamBits(CeilDiv(labels, 2 * kLabelsPerThread));
+  for (int wider = bits + 1; (1 << wider) <= kBlockThreads; ++wider) {
     if (cost(wider) <= cost(bits)) bits = wider;
   }
-  const int64_t blocks_per_row = CeilDiv(p.frames * stretches(bits), kBlockThreads >> bits);
-  Launch<GradientKernel<T>>(
-      device, p.rows * blocks_per_row, kBlockThreads,
-      Arguments{p, bits, Divisor::Of(stretches(bits)), Divisor::Of(blocks_per_row)});
+  const int64_t blocks_per_row = CeilDiv(logits.frames * stretches(bits), kBlockThreads >> bits);
+  const Arguments arguments{.team_bits = bits,
+                            .stretches = Divisor::Of(stretches(bits)),
+                            .blocks_per_row = Divisor::Of(blocks_per_row),
+                            .problem = p};
+  Launch<GradientKernel<T>>(device, logits.rows * blocks_per_row, kBlockThreads, arguments);
 }
 
 }  // namespace
 
 void ComputeGradient(Device device, const GradientProblem& p) {
-  DispatchFloat(p.dtype, [&](auto logit) { LaunchGradient<decltype(logit)>(device, p); });
+  DispatchFloat(p.batch.logits.dtype,
+                [&](auto logit) { LaunchGradient<decltype(logit)>(device, p); });
 }
 
 }  // namespace miops::ctc

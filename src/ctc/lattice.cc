@@ -1,6 +1,7 @@
 // Stage 2 on the CPU. A thread takes a row, and runs alpha and then beta over the band of reachable
 // states. Mantissas and exponents are in separate arrays, so each frame is one vectorised loop.
 #include "ctc/row.h"
+#include "ctc/tally.h"
 #include "platform/threads.h"
 
 namespace miops::ctc {
@@ -28,7 +29,8 @@ class Line {
   std::vector<typename Value::Int> exponents_;
 };
 
-// One direction's states. A label's blank is the one before it in that direction.
+// One direction's states: 1 is alpha, and -1 beta. Both index them by label position, and a label's
+// blank is the one before it in that direction.
 template <class Real, int kDirection>
 class Recursion {
   using Value = Scaled<Real>;
@@ -69,6 +71,7 @@ class Recursion {
     std::swap(labels_, next_labels_);
   }
 
+  // Alpha's last blank and last label.
   Value Ending() const { return (blanks_[count_] + labels_[count_ - 1]).Normalised(); }
 
  private:
@@ -76,21 +79,22 @@ class Recursion {
   const int count_;
   Line<Real> blanks_, labels_, next_labels_, emissions_;
   std::vector<int> columns_;
-  std::vector<typename Value::Int> differ_;
+  std::vector<typename Value::Int> differ_;  // Flags as wide as the other lanes, to vectorise.
 };
 
+// Returns the row's probability.
 template <class Real>
-Scaled<Real> RunAlpha(const Row<Real>& row, int frames) {
+Scaled<Real> RunAlpha(const Row<Real>& row, int frames, bool stores_inflows) {
   using Value = Scaled<Real>;
   const int count = row.labels.count;
   Recursion<Real, 1> alpha(row);
   Line<Real> inflows(count);
   for (int slot = 0; slot < frames; ++slot) {
     // The final blank has no label, so it lies one past the labels' band.
-    const Band band(slot, frames, count);
+    const Band band = Band::Of(slot, frames, count);
     alpha.Step(slot, band.first, Min(count, slot) + 1,
                [&](int i, Value inflow, Value) { inflows.Set(i, inflow); });
-    if (!row.occupancy) continue;
+    if (!stores_inflows) continue;
     Real* mantissas = row.occupancy + int64_t{slot} * count;
     auto* exponents = row.exponents + int64_t{slot} * count;
     MIOPS_INDEPENDENT_ITERATIONS
@@ -102,13 +106,14 @@ Scaled<Real> RunAlpha(const Row<Real>& row, int frames) {
   return alpha.Ending();
 }
 
+// Turns the inflows that alpha has stored into occupancy.
 template <class Real>
 void RunBeta(const Row<Real>& row, int frames, const Posterior<Real> posterior) {
   using Value = Scaled<Real>;
   const int count = row.labels.count;
   Recursion<Real, -1> beta(row);
   for (int slot = frames - 1; slot >= 0; --slot) {
-    const Band band(slot, frames, count);
+    const Band band = Band::Of(slot, frames, count);
     Real* occupancy = row.occupancy + int64_t{slot} * count;
     const auto* exponents = row.exponents + int64_t{slot} * count;
     beta.Step(slot, band.first, band.end, [=](int i, Value, Value label) {
@@ -119,32 +124,41 @@ void RunBeta(const Row<Real>& row, int frames, const Posterior<Real> posterior) 
 
 template <class Real>
 void ComputeRow(const LossProblem& p, int64_t index) {
-  const Row<Real> row(p, index);
-  const int frames = p.row_stats[index].real_frames;
-  auto tally = Tally<Real>::Of(p, index, 0, 1);
-  if (frames >= tally.frames_needed) tally.probability = RunAlpha(row, frames);
-  const Outcome outcome = tally.Judge(p, index, frames);
+  const auto row = Row<Real>::InScratch(p, index);
+  const int frames = p.saved.row_stats[index].real_frames;
+  auto tally = Tally<Real>::Of(p, index, /*first=*/0, /*stride=*/1);
+  if (frames >= tally.frames_needed) tally.probability = RunAlpha(row, frames, p.saves_occupancy);
+  const Outcome outcome = tally.Judge(p.batch, index, frames);
   tally.Record(p, index, outcome);
-  if (row.occupancy && outcome == Outcome::kFinite) {
+  if (p.saves_occupancy && outcome == Outcome::kFinite) {
     RunBeta(row, frames, Posterior<Real>::Of(tally.probability));
   }
 }
 
 template <class Real>
 void ComputeRows(Device device, const LossProblem& p) {
-  const int64_t cells = int64_t{p.frames} * p.label_width;
-  PreferHugePages(p.scratch, p.rows * p.scratch_cells * sizeof(Scaled<Real>));
-  if (p.occupancy) PreferHugePages(p.occupancy, p.rows * cells * sizeof(Real));
+  const Logits& logits = p.batch.logits;
+  const int64_t label_states = int64_t{logits.frames} * p.batch.label_width;
+  PreferHugePages(p.scratch, logits.rows * p.layout.size * sizeof(Scaled<Real>));
+  if (p.saves_occupancy) {
+    PreferHugePages(p.saved.occupancy, logits.rows * label_states * sizeof(Real));
+  }
   ComputeEmissions(device, p);
-  ParallelFor(device, p.rows, ItemsPerTask(cells + p.frames), [&](int64_t row, int64_t end) {
-    for (; row < end; ++row) ComputeRow<Real>(p, row);
+  const int64_t rows_per_task = ItemsPerTask(label_states + logits.frames);
+  ParallelFor(device, logits.rows, rows_per_task, [&](int64_t first, int64_t end) {
+    for (int64_t row = first; row < end; ++row) ComputeRow<Real>(p, row);
   });
 }
 
 }  // namespace
 
+ScratchParts ScratchNeeded(const RowSizes& sizes) {
+  return {.emissions = sizes.Emissions(), .exponents = sizes.Exponents()};
+}
+
 void ComputeLoss(Device device, const LossProblem& p) {
-  p.dtype == DType::kFloat64 ? ComputeRows<double>(device, p) : ComputeRows<float>(device, p);
+  DispatchFloat(p.batch.logits.dtype,
+                [&](auto logit) { ComputeRows<RealOf<decltype(logit)>>(device, p); });
 }
 
 }  // namespace miops::ctc

@@ -5,7 +5,9 @@
 
 namespace miops::ctc {
 
-bool FitsOnChip(const Batch& batch);
-void ComputeLossOnChip(Device device, const LossProblem& problem);
+// A row fits if it has fewer labels than this. It is 0 if a size is symbolic.
+int OnChipLabelLimit(const RowSizes& sizes);
+// Finishes the rows that fit, and does stage 1 for the others.
+void ComputeLossOnChip(Device device, const LossProblem& problem, int label_limit);
 
 }  // namespace miops::ctc

@@ -3,31 +3,35 @@
 // states in each lane, while a third works out the loss.
 #include "ctc/emissions.h"
 #include "ctc/on_chip.h"
+#include "ctc/tally.h"
 
 namespace miops::ctc {
 namespace {
 
 constexpr int kMaxThreads = 512;
 // With the rest of the kernel's, just under the 48 KiB that every chip gives a block.
-constexpr int kCellBytes = 45 << 10;
+constexpr int kValueBytes = 45 << 10;
 // More are read sooner by many multiprocessors than by one.
 constexpr int kMaxLogits = 1 << 16;
+// A mantissa grows by up to a factor of 6 a step, so this many are far from overflow.
 constexpr int kStepsPerNormalisation = 4;
 
+// What a block's first three waves do in stage 2.
 enum Role { kAlpha, kBeta, kJudge };
 
 template <class Real>
 struct Shared {
-  // The emissions, and then the lattice: a label's inflow from the direction that reaches a frame
-  // first, and later its product with the other's state.
-  Scaled<Real> cells[kCellBytes / sizeof(Scaled<Real>)];
+  // The emissions, [slot, column], and then the lattice, [slot, label]. That holds a label's inflow
+  // from the direction that reaches the slot first, and later its product with the other's state.
+  Scaled<Real> values[kValueBytes / sizeof(Scaled<Real>)];
   Pair<Real> frontiers[2 * kNarrowestWave];
   Scaled<Real> probability;
 };
 
 struct Arguments {
-  LossProblem problem;
   int team_bits;
+  int label_limit;
+  LossProblem problem;
 };
 
 // One direction of the lattice. Beta is alpha with both the frames and the labels reversed.
@@ -43,14 +47,14 @@ class WaveSweep {
     const int slot = backward ? frames - 1 : 0;
     // Lanes past the last label run along on the blank's emissions.
     has_label_ = pair_ < count;
-    const int position = !has_label_ ? count : backward ? count - 1 - pair_ : pair_;
+    const int position = row.PositionOf(pair_, backward);
     labels_differ_ = row.labels.Differ(position - direction, position);
     label_at_ = slot * row.columns + row.ColumnAt(position);
-    blank_at_ = slot * row.columns + row.ColumnAt(count);
-    cell_at_ = slot * count + position;
+    blank_at_ = slot * row.columns + row.BlankColumn();
+    lattice_at_ = slot * count + position;
     emission_stride_ = direction * row.columns;
-    cell_stride_ = direction * count;
-    state = {Select(pair_ == 0, Value::One(), Value::Zero()), Value::Zero()};
+    lattice_stride_ = direction * count;
+    state = Pair<Real>::Start(pair_ == 0);
   }
 
   template <bool kPastMiddle>
@@ -70,30 +74,33 @@ class WaveSweep {
   template <bool kPastMiddle, int kSteps>
   MIOPS_DEVICE void Advance() {
     Pair<Real> emissions[kSteps];
-    Value cells[kSteps];
+    Value opposite[kSteps];  // The other direction's inflows.
     MIOPS_UNROLL
     for (int k = 0; k < kSteps; ++k) {
-      emissions[k] = {emissions_[blank_at_], emissions_[label_at_]};
-      blank_at_ += emission_stride_, label_at_ += emission_stride_;
-      cells[k] = kPastMiddle && has_label_ ? lattice_[cell_at_ + k * cell_stride_] : Value::One();
+      emissions[k] = {.blank = emissions_[blank_at_], .label = emissions_[label_at_]};
+      blank_at_ += emission_stride_;
+      label_at_ += emission_stride_;
+      const bool is_stored = kPastMiddle && has_label_;
+      opposite[k] = is_stored ? lattice_[lattice_at_ + k * lattice_stride_] : Value::One();
     }
     MIOPS_UNROLL
     for (int k = 0; k < kSteps; ++k) {
       const Value previous = Select(pair_ == 0, Value::Zero(), ShuffleUp(state.label, 1));
       const Pair<Real> inflow = state.Inflow(previous, labels_differ_);
-      state = {inflow.blank * emissions[k].blank, inflow.label * emissions[k].label};
-      const Value cell = kPastMiddle ? cells[k] * state.label : inflow.label;
-      if (has_label_) lattice_[cell_at_] = cell;
-      cell_at_ += cell_stride_;
+      state = inflow.Emitting(emissions[k].blank, emissions[k].label);
+      const Value to_store = kPastMiddle ? opposite[k] * state.label : inflow.label;
+      if (has_label_) lattice_[lattice_at_] = to_store;
+      lattice_at_ += lattice_stride_;
     }
-    state = {state.blank.Normalised(), state.label.Normalised()};
+    state = state.Normalised();
   }
 
   const Value* const emissions_;
   Value* const lattice_;
   const int pair_;
   bool has_label_, labels_differ_;
-  int label_at_, blank_at_, cell_at_, emission_stride_, cell_stride_;
+  // Indices for the next slot, and how far they move with each.
+  int label_at_, blank_at_, lattice_at_, emission_stride_, lattice_stride_;
 };
 
 template <class T>
@@ -103,31 +110,43 @@ __global__ MIOPS_BOUNDS(kMaxThreads, 2) void OnChipKernel(MIOPS_ARGUMENTS Argume
   MIOPS_SHARED(Shared<Real>, shared);
   MIOPS_SHARED(Counts, counts);
   const LossProblem& p = a.problem;
+  const Logits& logits = p.batch.logits;
   const int64_t row_index = blockIdx.x;
-  Row<Real> row(p, row_index);
-  row.emissions = shared.cells;
-  row.frontiers = shared.frontiers;
-  Scaled<Real>* lattice = shared.cells + p.frames * row.columns;
-
-  const int width = 1 << a.team_bits;
   const int frame = threadIdx.x >> a.team_bits;
-  int frames = InputLength(p, row_index);
+  const T* frame_logits = logits.Frame<T>(row_index, frame);
+  const auto row = Row<Real>::OnChip(p, row_index, shared.values, shared.frontiers);
+  Scaled<Real>* lattice = shared.values + logits.frames * row.columns;
+
+  // Stage 1, with a team for each frame.
+  int frames = logits.has_mask ? 0 : logits.Length(row_index);
   int slot = frame < frames ? frame : -1;
-  if (p.frame_mask) {
-    const bool is_real = frame < p.frames && p.frame_mask[row_index * p.frames + frame];
+  if (logits.has_mask) {
+    const bool is_real = frame < logits.frames && logits.IsMarkedReal(row_index, frame);
+    // Every member of a team counts its frame.
     const Prefix prefix = BlockPrefixSum(is_real, counts);
     frames = prefix.total >> a.team_bits;
     slot = is_real ? prefix.before >> a.team_bits : -1;
   }
+  const Team team = Team::OfThisThread(a.team_bits);
+  if (row.labels.count >= a.label_limit) {
+    const auto long_row = Row<Real>::InScratch(p, row_index);
+    if (threadIdx.x == 0) p.saved.row_stats[row_index].real_frames = frames;
+    if (frame < PaddedFrames(frames) - frames) EmitCertainBlank(long_row, frames + frame, team);
+    EmitFrame<T, kMaxThreads>(p.batch, row_index, long_row, frame_logits, frame, slot, team);
+    return;
+  }
   const int role = WaveIndex();
   const int lane = threadIdx.x % kWave;
+  const bool sweeps = role < kJudge;
+  // Made this early so that its labels are loaded while the logits are.
   WaveSweep<Real> sweep(row, lattice, frames, role == kBeta);
-  EmitFrame<T, kMaxThreads>(p, row_index, row, frame, slot, threadIdx.x & (width - 1), width);
+  EmitFrame<T, kMaxThreads>(p.batch, row_index, row, frame_logits, frame, slot, team);
   __syncthreads();
 
-  const int to_middle = (frames + (role == kAlpha)) / 2;
+  // To the middle. Alpha takes the odd slot.
+  const int to_middle = (frames + (role == kAlpha ? 1 : 0)) / 2;
   Tally<Real> tally{};
-  if (role < kJudge) {
+  if (sweeps) {
     sweep.template Run<false>(to_middle);
     if (lane <= row.labels.count) row.Frontier(role == kBeta)[lane] = sweep.state;
   } else if (role == kJudge) {
@@ -135,7 +154,8 @@ __global__ MIOPS_BOUNDS(kMaxThreads, 2) void OnChipKernel(MIOPS_ARGUMENTS Argume
   }
   __syncthreads();
 
-  if (role < kJudge && row.occupancy) {
+  // On from the middle, while the judge joins the frontiers.
+  if (sweeps && p.saves_occupancy) {
     sweep.template Run<true>(frames - to_middle);
   } else if (role == kJudge) {
     if (lane <= row.labels.count) tally.probability = row.Crossing(lane);
@@ -145,41 +165,53 @@ __global__ MIOPS_BOUNDS(kMaxThreads, 2) void OnChipKernel(MIOPS_ARGUMENTS Argume
   }
   __syncthreads();
 
+  // The judge writes the loss, and all the other waves the occupancy.
   if (role == kJudge) {
     if (lane > 0) return;
-    p.row_stats[row_index].real_frames = frames;
-    tally.Record(p, row_index, tally.Judge(p, row_index, frames));
-  } else if (row.occupancy) {
+    p.saved.row_stats[row_index].real_frames = frames;
+    tally.Record(p, row_index, tally.Judge(p.batch, row_index, frames));
+  } else if (p.saves_occupancy) {
     const auto posterior = Posterior<Real>::Of(shared.probability);
-    const int first = threadIdx.x - (role > kJudge ? kWave : 0);
+    const int writer = threadIdx.x - (role > kJudge ? kWave : 0);
+    const int writers = blockDim.x - kWave;
     MIOPS_NO_UNROLL
-    for (int i = first; i < frames * row.labels.count; i += blockDim.x - kWave) {
+    for (int i = writer; i < frames * row.labels.count; i += writers) {
       row.occupancy[i] = posterior(lattice[i], Scaled<Real>::One());
     }
   }
 }
 
-}  // namespace
-
-bool FitsOnChip(const Batch& batch) {
-  const int64_t frames = batch.frames;
-  const int pairs = batch.MostLabels() + 1;
-  const int64_t cells = frames * (Min(batch.classes, pairs) + batch.MostLabels());
-  const int cell_bytes =
-      batch.dtype == DType::kFloat64 ? sizeof(Scaled<double>) : sizeof(Scaled<float>);
-  return pairs <= kNarrowestWave && frames << kLeastTeamBits <= kMaxThreads &&
-         cells * cell_bytes <= kCellBytes && frames * batch.classes <= kMaxLogits;
+template <class T>
+void LaunchOnChip(Device device, const LossProblem& p, int label_limit) {
+  const Logits& logits = p.batch.logits;
+  const int slots = PaddedFrames(logits.frames);
+  int bits = TeamBits(UsefulTeamWidth<T>(logits, p.batch.MostScores()));
+  while ((slots << bits) > kMaxThreads) --bits;
+  // Whole teams, and a wave for each role.
+  const int threads = Max(WholeWaves(slots << bits), kBlockThreads);
+  const Arguments arguments{.team_bits = bits, .label_limit = label_limit, .problem = p};
+  Launch<OnChipKernel<T>>(device, logits.rows, threads, arguments);
 }
 
-void ComputeLossOnChip(Device device, const LossProblem& p) {
-  DispatchFloat(p.dtype, [&](auto logit) {
-    using T = decltype(logit);
-    int bits = TeamBits(UsefulTeamWidth<T>(p));
-    while (p.frames << bits > kMaxThreads) --bits;
-    // Whole teams, and a wave for each role.
-    const int threads = Max(WholeWaves(p.frames << bits), kBlockThreads);
-    Launch<OnChipKernel<T>>(device, p.rows, threads, Arguments{p, bits});
-  });
+}  // namespace
+
+int OnChipLabelLimit(const RowSizes& sizes) {
+  if (!sizes.AreKnown()) return 0;
+  const int64_t frames = sizes.frames.Value();
+  const int64_t classes = sizes.classes.Value();
+  const bool has_team_for_each_frame = frames <= (kMaxThreads >> kLeastTeamBits);
+  if (!has_team_for_each_frame || frames * classes > kMaxLogits) return 0;
+  const auto bytes_for = [&](int64_t labels) {
+    return frames * (Min(classes, labels + 1) + labels) * 2 * sizes.real_bytes;
+  };
+  int limit = kNarrowestWave;  // A lane for each pair.
+  while (limit > 0 && bytes_for(limit - 1) > kValueBytes) --limit;
+  return limit;
+}
+
+void ComputeLossOnChip(Device device, const LossProblem& p, int label_limit) {
+  DispatchFloat(p.batch.logits.dtype,
+                [&](auto logit) { LaunchOnChip<decltype(logit)>(device, p, label_limit); });
 }
 
 }  // namespace miops::ctc

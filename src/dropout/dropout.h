@@ -8,11 +8,6 @@
 
 namespace miops::dropout {
 
-// (x, key, cutoff, scale, [shard grid]) -> y
-void Apply(const Call& call);
-// (key, cutoff, [shard grid]) -> bytes that each hold `bits_per_byte` elements, lowest bit first
-void Mask(const Call& call);
-
 enum class Generator { kPhilox, kThreefry, kXorwow };
 
 // The random draws for an array. Each example of a vmap has its own key and cutoff.
@@ -46,7 +41,7 @@ struct MaskProblem {
 struct XorwowProblem {
   Draws draws;
   int64_t examples, example_size;
-  int64_t index_span;  // From the shard's first index to just past its last.
+  int64_t index_extent;  // From the shard's first index to just past its last.
   uint8_t* bytes;
 };
 
@@ -66,8 +61,9 @@ MIOPS_INLINE Run RunAt(const Draws& draws, int64_t element) {
   const Place example = draws.example_layout.Locate(element);
   const Place index = draws.index_layout.Locate(element);
   const bool continues = example.step == 0 && index.step == 1;
-  return {example.offset, draws.shard.FirstIndex() + index.offset,
-          continues ? Min(example.run, index.run) : 1};
+  return {.example = example.offset,
+          .index = draws.shard.FirstIndex() + index.offset,
+          .length = continues ? Min(example.run, index.run) : 1};
 }
 
 }  // namespace miops::dropout

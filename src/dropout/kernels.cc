@@ -1,14 +1,12 @@
 // Dropout on the CPU. Drawing and applying are separate loops over a short stretch, so that each
 // vectorises.
 #include "dropout/counter_generators.h"
-#include "dropout/xorwow.h"
 #include "platform/threads.h"
 
 namespace miops::dropout {
 namespace {
 
-constexpr int kStretch = 1024;      // Elements whose flags stay in the first-level cache.
-constexpr int kXorwowColumns = 64;  // One cache line of the mask.
+constexpr int kStretch = 1024;  // Elements whose flags stay in the first-level cache.
 
 // Calls visit(element, count, example, keep) on stretches of [first, end), where `keep` has
 // `width` flags for each element.
@@ -26,7 +24,7 @@ void ForEachStretch(const Draws& draws, int width, int64_t first, int64_t end, V
     const int groups = static_cast<int>(CeilDiv(skipped + count * width, kGroup));
     for (int i = 0; i < groups; ++i) {
       const uint32_t bits = engine.Draw(group + i);
-      for (int k = 0; k < kGroup; ++k) keep[i * kGroup + k] = bits >> k & 1;
+      for (int k = 0; k < kGroup; ++k) keep[i * kGroup + k] = HasBit(bits, k);
     }
     visit(first, count, run.example, keep + skipped);
     first += count;
@@ -35,16 +33,16 @@ void ForEachStretch(const Draws& draws, int width, int64_t first, int64_t end, V
 
 template <class T, class Engine>
 void ApplyToRange(const ApplyProblem& p, int64_t first, int64_t end) {
-  ForEachStretch<Engine>(p.draws, 1, first, end,
-                         [&](int64_t at, int count, int64_t example, const uint32_t* keep) {
-                           const T* x = static_cast<const T*>(p.x) + at;
-                           T* y = static_cast<T*>(p.y) + at;
-                           const RealOf<T> scale = static_cast<const RealOf<T>*>(p.scales)[example];
-                           for (int i = 0; i < count; ++i) {
-                             const RealOf<T> scaled = Widen(x[i]) * scale;
-                             y[i] = Narrow<T>(keep[i] ? scaled : 0);
-                           }
-                         });
+  const auto apply = [&](int64_t at, int count, int64_t example, const uint32_t* keep) {
+    const T* x = static_cast<const T*>(p.x) + at;
+    T* y = static_cast<T*>(p.y) + at;
+    const RealOf<T> scale = static_cast<const RealOf<T>*>(p.scales)[example];
+    for (int i = 0; i < count; ++i) {
+      const RealOf<T> scaled = Widen(x[i]) * scale;
+      y[i] = Narrow<T>(keep[i] ? scaled : 0);
+    }
+  };
+  ForEachStretch<Engine>(p.draws, /*width=*/1, first, end, apply);
 }
 
 inline void PackBits(const uint32_t* keep, int width, int count, uint8_t* __restrict bytes) {
@@ -71,43 +69,17 @@ void ComputeApply(Device device, const ApplyProblem& p) {
 
 void ComputeMask(Device device, const MaskProblem& p) {
   const int width = p.bits_per_byte;
+  const auto pack = [&](int64_t at, int count, int64_t, const uint32_t* keep) {
+    if (width == 8) {
+      PackBits(keep, 8, count, p.bytes + at);  // A constant width vectorises.
+    } else {
+      PackBits(keep, width, count, p.bytes + at);
+    }
+  };
   DispatchEngine(p.draws, [&](auto engine) {
     ParallelFor(device, p.draws.size, ItemsPerTask(width), [&](int64_t first, int64_t end) {
-      ForEachStretch<typename decltype(engine)::Type>(
-          p.draws, width, first, end, [&](int64_t at, int count, int64_t, const uint32_t* keep) {
-            // A constant width vectorises.
-            width == 8 ? PackBits(keep, 8, count, p.bytes + at)
-                       : PackBits(keep, width, count, p.bytes + at);
-          });
+      ForEachStretch<typename decltype(engine)::Type>(p.draws, width, first, end, pack);
     });
-  });
-}
-
-void ComputeXorwowMask(Device device, const XorwowProblem& p) {
-  // Rows of the mask are a power of two apart, so only a few fit in the cache at once.
-  constexpr int64_t kBand = 8 * kSubsequences;
-  const JumpTable& jumps = Jumps();
-  const int64_t columns = Min<int64_t>(p.index_span, kSubsequences);
-  const int64_t groups = CeilDiv(columns, kXorwowColumns);
-  RunTasks(device, p.examples * groups, [&](int64_t task) {
-    const int64_t example = task / groups;
-    const int64_t offset = p.draws.example_layout.Locate(example * p.example_size).offset;
-    const int64_t first = task % groups * kXorwowColumns;
-    std::vector<Xorwow> engines;
-    for (int64_t column = first; column < Min(columns, first + kXorwowColumns); ++column) {
-      const uint64_t index = p.draws.shard.FirstIndex() + column;
-      if (column == first || index % kSubsequences == 0) {
-        engines.emplace_back(p.draws, offset, index, jumps);
-      } else {
-        engines.push_back(engines.back());
-        engines.back().Jump(jumps.subsequences[0]);
-      }
-    }
-    for (int64_t band = 0; band < p.index_span; band += kBand) {
-      for (size_t i = 0; i < engines.size(); ++i) {
-        FillColumn(p, example, engines[i], band + first + i, Min(band + kBand, p.index_span));
-      }
-    }
   });
 }
 

@@ -12,22 +12,51 @@ constexpr int kMaskBytesPerBlock = 16 * kBlockThreads;
 // A XORWOW thread makes this many draws, which cost about as much as its jumps.
 constexpr int64_t kDrawsPerThread = 1024;
 
-// With kOnGroups, every pack starts one of the generator's groups.
-template <class T, class Engine, bool kOnGroups>
-MIOPS_DEVICE void ApplyToWholeTile(const ApplyProblem& p, int64_t first, Run run,
-                                   const Pack<T, kPackSize<T>>* x) {
+// keep_bits(i) has a bit for each element of this thread's pack number i.
+template <class T, class Bits>
+MIOPS_DEVICE void WriteTile(const ApplyProblem& p, int64_t first, Run run,
+                            const Pack<T, kPackSize<T>>* x, Bits keep_bits) {
   constexpr int kSize = kPackSize<T>;
-  const Engine engine(p.draws, run.example);
   const RealOf<T> scale = static_cast<const RealOf<T>*>(p.scales)[run.example];
   MIOPS_UNROLL
   for (int i = 0; i < kPacksPerThread; ++i) {
-    const uint64_t index = run.index + PackOffset<T>(i);
-    const uint32_t bits = kOnGroups ? KeepBitsOfGroups<kSize>(engine, index / Engine::kGroup)
-                                    : KeepBits<kSize>(engine, index);
+    const uint32_t bits = keep_bits(i);
     RealOf<T> y[kSize];
     MIOPS_UNROLL
-    for (int k = 0; k < kSize; ++k) y[k] = bits >> k & 1 ? Widen(x[i][k]) * scale : 0;
+    for (int k = 0; k < kSize; ++k) y[k] = HasBit(bits, k) ? Widen(x[i][k]) * scale : 0;
     StoreAligned(static_cast<T*>(p.y) + first + PackOffset<T>(i), NarrowPack<T>(y));
+  }
+}
+
+// For a whole tile that lies in one run. All of the block must call this.
+template <class T, class Engine>
+MIOPS_DEVICE void ApplyToWholeTile(const ApplyProblem& p, int64_t first, Run run,
+                                   const Pack<T, kPackSize<T>>* x) {
+  constexpr int kSize = kPackSize<T>;
+  constexpr int kGroup = Engine::kGroup;
+  const Engine engine(p.draws, run.example);
+  const auto of_groups = [&](int i) {
+    return KeepBitsOfGroups<kSize>(engine, (run.index + PackOffset<T>(i)) / kGroup);
+  };
+  const int skipped = run.index % kGroup;
+  if constexpr (kSize % kGroup != 0) {
+    WriteTile(p, first, run, x,
+              [&](int i) { return KeepBits<kSize>(engine, run.index + PackOffset<T>(i)); });
+  } else if (skipped == 0) {
+    WriteTile(p, first, run, x, of_groups);
+  } else {
+    // Each pack ends in the first group of the next. Sharing that one saves drawing it twice.
+    constexpr int kPacks = kPacksPerThread * kBlockThreads;
+    using Shared = uint32_t[kPacks + 1];
+    MIOPS_SHARED(Shared, drawn);
+    MIOPS_UNROLL
+    for (int i = 0; i < kPacksPerThread; ++i) drawn[PackOffset<T>(i) / kSize] = of_groups(i);
+    if (threadIdx.x == 0) drawn[kPacks] = engine.Draw((run.index + kTileSize<T>) / kGroup);
+    __syncthreads();
+    WriteTile(p, first, run, x, [&](int i) {
+      const int pack = PackOffset<T>(i) / kSize;
+      return (drawn[pack] | (drawn[pack + 1] << kSize)) >> skipped;
+    });
   }
 }
 
@@ -36,15 +65,16 @@ MIOPS_DEVICE void ApplyToPack(const ApplyProblem& p, int64_t first, int count) {
   constexpr int kSize = kPackSize<T>;
   const auto x = Load<kSize>(static_cast<const T*>(p.x) + first, 0, count);
   RealOf<T> y[kSize] = {};
+  // Each run that the pack meets fills in its own kept elements.
   MIOPS_NO_UNROLL
   for (int done = 0; done < count;) {
     const Run run = RunAt(p.draws, first + done);
     const int length = static_cast<int>(Min<int64_t>(run.length, count - done));
     const uint32_t drawn = KeepBits<kSize>(Engine(p.draws, run.example), run.index);
-    const uint32_t bits = (drawn & ((1u << length) - 1)) << done;
+    const uint32_t bits = (drawn & LowBits(length)) << done;
     const RealOf<T> scale = static_cast<const RealOf<T>*>(p.scales)[run.example];
     MIOPS_UNROLL
-    for (int k = 0; k < kSize; ++k) y[k] = bits >> k & 1 ? Widen(x[k]) * scale : y[k];
+    for (int k = 0; k < kSize; ++k) y[k] = HasBit(bits, k) ? Widen(x[k]) * scale : y[k];
     done += length;
   }
   Store(static_cast<T*>(p.y) + first, 0, count, NarrowPack<T>(y));
@@ -61,11 +91,7 @@ __global__ __launch_bounds__(kBlockThreads) void ApplyKernel(MIOPS_ARGUMENTS App
       x[i] = LoadAligned<kPackSize<T>>(static_cast<const T*>(p.x) + first + PackOffset<T>(i));
     }
     const Run run = RunAt(p.draws, first);
-    if (run.length >= kTileSize<T>) {
-      return kPackSize<T> % Engine::kGroup == 0 && run.index % Engine::kGroup == 0
-                 ? ApplyToWholeTile<T, Engine, true>(p, first, run, x)
-                 : ApplyToWholeTile<T, Engine, false>(p, first, run, x);
-    }
+    if (run.length >= kTileSize<T>) return ApplyToWholeTile<T, Engine>(p, first, run, x);
   }
   MIOPS_NO_UNROLL
   for (int i = 0; i < kPacksPerThread; ++i) {
@@ -75,11 +101,12 @@ __global__ __launch_bounds__(kBlockThreads) void ApplyKernel(MIOPS_ARGUMENTS App
   }
 }
 
+// A thread writes bytes that lie a block apart, and finds the run again only when it leaves one.
 template <class Engine>
 __global__ __launch_bounds__(kBlockThreads) void MaskKernel(MIOPS_ARGUMENTS MaskProblem p) {
   int64_t byte = int64_t{blockIdx.x} * kMaskBytesPerBlock + threadIdx.x;
   const int64_t end = Min<int64_t>(p.draws.size, byte + kMaskBytesPerBlock);
-  const uint32_t used_bits = (1u << p.bits_per_byte) - 1;
+  const uint32_t used_bits = LowBits(p.bits_per_byte);
   while (byte < end) {
     const Run run = RunAt(p.draws, byte);
     const Engine engine(p.draws, run.example);
@@ -104,6 +131,8 @@ __global__ __launch_bounds__(kBlockThreads) void MaskKernel(MIOPS_ARGUMENTS Mask
   }
 }
 
+// The mask is a matrix with a column for each subsequence, and is cut into chunks of rows. A thread
+// takes one column of one chunk.
 struct XorwowArguments {
   XorwowProblem problem;
   JumpTable jumps;
@@ -116,10 +145,11 @@ __global__ __launch_bounds__(kBlockThreads) void XorwowKernel(MIOPS_ARGUMENTS Xo
   const int64_t thread = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
   const int64_t example = thread / (a.columns * a.chunks);
   if (example >= p.examples) return;
-  const int64_t first = thread / a.columns % a.chunks * kChunk + thread % a.columns;
-  Xorwow engine(p.draws, p.draws.example_layout.Locate(example * p.example_size).offset,
-                p.draws.shard.FirstIndex() + first, a.jumps);
-  FillColumn(p, example, engine, first, Min(first + kChunk, p.index_span));
+  const int64_t chunk = thread / a.columns % a.chunks;
+  const int64_t first = chunk * kChunk + thread % a.columns;
+  const int64_t offset = p.draws.example_layout.Locate(example * p.example_size).offset;
+  Xorwow engine(p.draws, offset, p.draws.shard.FirstIndex() + first, a.jumps);
+  FillColumn(p, example, engine, first, Min(first + kChunk, p.index_extent));
 }
 
 }  // namespace
@@ -142,10 +172,12 @@ void ComputeMask(Device device, const MaskProblem& p) {
 }
 
 void ComputeXorwowMask(Device device, const XorwowProblem& p) {
-  const XorwowArguments a{p, Jumps(), Min<int64_t>(p.index_span, kSubsequences),
-                          CeilDiv(p.index_span, kDrawsPerThread * kSubsequences)};
-  Launch<XorwowKernel>(device, CeilDiv(p.examples * a.chunks * a.columns, kBlockThreads),
-                       kBlockThreads, a);
+  const XorwowArguments a{.problem = p,
+                          .jumps = Jumps(),
+                          .columns = Min<int64_t>(p.index_extent, kSubsequences),
+                          .chunks = CeilDiv(p.index_extent, kDrawsPerThread * kSubsequences)};
+  const int64_t threads = p.examples * a.chunks * a.columns;
+  Launch<XorwowKernel>(device, CeilDiv(threads, kBlockThreads), kBlockThreads, a);
 }
 
 }  // namespace miops::dropout

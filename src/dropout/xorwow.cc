@@ -7,28 +7,39 @@ namespace {
 // one bit of the state gives it.
 constexpr Bits160 kCharacteristic = {{0x00060001, 0x08610030, 0x00062121, 0x0f3c0035, 0x00000f0e}};
 
-Bits160 Square(const Bits160& polynomial) {
-  Bits160 square{};
-  for (int bit = 159; bit >= 0; --bit) {
-    const bool overflows = square.Bit(159);
-    for (int i = 4; i >= 0; --i)
-      square.words[i] = square.words[i] << 1 | (i && square.Bit(32 * i - 1));
-    square.XorIf(overflows, kCharacteristic);
-    square.XorIf(polynomial.Bit(bit), polynomial);
+// Products are modulo the characteristic polynomial.
+Bits160 TimesX(const Bits160& polynomial) {
+  Bits160 product;
+  uint32_t carry = 0;
+  for (int i = 0; i < 5; ++i) {
+    product.words[i] = (polynomial.words[i] << 1) | carry;
+    carry = polynomial.words[i] >> 31;
   }
-  return square;
+  product.XorIf(carry != 0, kCharacteristic);
+  return product;
 }
 
 }  // namespace
 
+// By Horner's rule.
+Bits160 Product(const Bits160& a, const Bits160& b) {
+  Bits160 product{};
+  for (int bit = 159; bit >= 0; --bit) {
+    product = TimesX(product);
+    product.XorIf(a.Bit(bit), b);
+  }
+  return product;
+}
+
 const JumpTable& Jumps() {
   static const JumpTable table = [] {
-    constexpr int kSpacingBits = 67;
+    constexpr int kSpacingBits = 67;  // Subsequences lie 2^67 draws apart.
     JumpTable jumps;
     Bits160 power = {{2}};  // x, which is one step.
-    for (int bit = 0; bit < kSpacingBits + kSubsequenceBits; ++bit, power = Square(power)) {
+    for (int bit = 0; bit < kSpacingBits + kSubsequenceBits; ++bit) {
       if (bit < kOffsetBits) jumps.offsets[bit] = power;
       if (bit >= kSpacingBits) jumps.subsequences[bit - kSpacingBits] = power;
+      power = Product(power, power);
     }
     return jumps;
   }();

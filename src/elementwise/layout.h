@@ -1,4 +1,7 @@
 // Maps the row-major index of an element to an offset in a strided or broadcast operand.
+//
+// An elementwise op covers one array, such as x. Its first `batch_rank` axes count the examples of
+// a vmap. Every other operand has the same rank, and on each axis is either whole or broadcast.
 #pragma once
 
 #include "platform/call.h"
@@ -17,26 +20,10 @@ struct Place {
 
 class Layout {
  public:
-  // The shape must not be empty.
-  static Layout Of(const Shape& shape, const Shape& strides) {
-    Layout layout{};
-    for (size_t axis = shape.size(); axis-- > 0;) {
-      if (shape[axis] == 1) continue;
-      const int last = layout.rank_ - 1;
-      if (last >= 0 && strides[axis] == layout.strides_[last] * layout.sizes_[last].value) {
-        layout.sizes_[last] = Divisor::Of(layout.sizes_[last].value * shape[axis]);
-      } else {
-        Require(layout.rank_ < kMaxAxes, "broadcast and whole axes alternate more than 16 times");
-        layout.sizes_[layout.rank_] = Divisor::Of(shape[axis]);
-        layout.strides_[layout.rank_++] = strides[axis];
-      }
-    }
-    if (layout.rank_ == 0) layout.sizes_[layout.rank_++] = Divisor::Of(1);
-    return layout;
-  }
+  static Layout Of(const Shape& shape, const Shape& strides);
 
   MIOPS_INLINE Place Locate(int64_t index) const {
-    Place place{0, 0, strides_[0]};
+    Place place{.offset = 0, .run = 0, .step = strides_[0]};
     MIOPS_NO_UNROLL
     for (int axis = 0; axis < rank_; ++axis) {
       const int64_t outer = axis + 1 < rank_ ? sizes_[axis].Divide(index) : 0;
@@ -48,7 +35,15 @@ class Layout {
     return place;
   }
 
+  // The length of a run, from its start.
   MIOPS_INLINE int64_t WholeRun() const { return sizes_[0].value; }
+
+  // Whether all runs start the same distance apart, as they do in a matrix.
+  MIOPS_INLINE bool IsMatrix() const { return rank_ <= 2; }
+  // In a matrix, the distance from a run's last element to the next run's first.
+  MIOPS_INLINE int64_t StepBetweenRuns() const {
+    return strides_[1] - (WholeRun() - 1) * strides_[0];
+  }
 
  private:
   int rank_;
@@ -56,32 +51,20 @@ class Layout {
   int64_t strides_[kMaxAxes];
 };
 
-// The row-major strides of the first `rank` axes of a dense array.
-inline Shape Strides(const Shape& shape, int rank) {
-  Require(static_cast<int>(shape.size()) >= rank, "an operand has too few axes");
-  Shape strides(rank);
-  int64_t stride = 1;
-  for (int axis = rank; axis-- > 0; stride *= shape[axis]) strides[axis] = stride;
-  return strides;
-}
+// The row-major strides of a dense array.
+Shape Strides(const Shape& shape);
 
-// The layout of an operand that is read as if it had `shape`. Axes where `is_broadcast(axis)` holds
-// are read at 0, and may be longer than 1: see shard.h.
-template <class IsBroadcast>
-Layout BroadcastLayout(const Shape& shape, const Array& operand, IsBroadcast is_broadcast) {
-  const int rank = static_cast<int>(shape.size());
-  Shape strides = Strides(operand.shape, rank);
-  for (int axis = 0; axis < rank; ++axis) {
-    if (is_broadcast(axis)) strides[axis] = 0;
-    Require(is_broadcast(axis) ? operand.shape[axis] > 0 : operand.shape[axis] == shape[axis],
-            "an operand does not broadcast to the input");
-  }
-  return Layout::Of(shape, strides);
-}
+// The attribute `batch_rank`. The covered array's last axis is never an example's number.
+int ReadBatchRank(const Call& call, const Array& covered);
 
-// The layout of an operand that has one value for each example of a vmap.
-inline Layout ExampleLayout(const Shape& shape, const Array& operand, int batch_rank) {
-  return BroadcastLayout(shape, operand, [=](int axis) { return axis >= batch_rank; });
-}
+// The layout of an operand that is whole on the axes that an attribute lists. On the others it is
+// read at 0, though it may be longer than 1: see shard.h.
+Layout BroadcastLayout(const Call& call, const Array& covered, const Array& operand,
+                       const char* whole_axes_attribute);
+
+// The shape of an array that holds a vector for each example, and a copy of it for each shard.
+// Check the array against it, and then pass the array to ExampleLayout.
+Shape ExampleShape(const Array& covered, int batch_rank, int64_t length);
+Layout ExampleLayout(const Array& covered, const Array& operand, int batch_rank);
 
 }  // namespace miops

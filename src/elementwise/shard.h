@@ -3,7 +3,8 @@
 // XLA does not tell a custom call which shard it has. So a multi-device program adds an operand, a
 // small grid with the array's axes whose cells hold their own coordinates, and XLA splits it as it
 // splits the array. Broadcast operands are stretched to the grid, so each shard gets a copy.
-// Uneven shards end in padding, and a shard that is all padding may get any coordinates.
+// Uneven shards end in padding, and a shard that is all padding may get any coordinates. So they
+// are never trusted: they choose what is drawn and what is summed, but never an address.
 #pragma once
 
 #include "elementwise/layout.h"
@@ -12,34 +13,9 @@ namespace miops {
 
 class Shard {
  public:
-  // The grid follows the op's own `operand_count` operands, if it is there at all.
-  static Shard Of(const Call& call, size_t operand_count, const Shape& local_shape,
-                  int batch_rank) {
-    Shard shard{};
-    if (call.operands.size() == operand_count) return shard;
-    const Array& grid = call.operands.at(operand_count);
-    const int rank = static_cast<int>(local_shape.size());
-    const Shape shape = WholeShape(call, operand_count, local_shape);
-    Require(grid.dtype == DType::kUint32 && grid.rank() == rank + 1 && grid.shape[rank] == rank &&
-                grid.size() > 0,
-            "the shard grid does not match the input");
-    shard.coordinates_ = static_cast<const uint32_t*>(grid.data);
-    const Shape strides = Strides(shape, rank);
-    for (int axis = rank; axis-- > batch_rank;) {
-      if (shape[axis] == 1) continue;
-      Require(shard.rank_ < kMaxAxes, "a sharded array has more than 16 axes longer than 1");
-      shard.axes_[shard.rank_++] = {local_shape[axis], shape[axis], strides[axis],
-                                    static_cast<uint32_t>(grid.shape[axis]), axis};
-    }
-    return shard;
-  }
-
-  static Shape WholeShape(const Call& call, size_t operand_count, const Shape& local_shape) {
-    if (call.operands.size() == operand_count) return local_shape;
-    Shape shape = call.Integers("whole_shape");
-    Require(shape.size() == local_shape.size(), "whole_shape does not match the input");
-    return shape;
-  }
+  // A Shard{} is the whole array.
+  static Shard Of(const Array& grid, const Shape& local_shape, const Shape& whole_shape,
+                  int batch_rank);
 
   // The index of the shard's first element, within one example of the whole array.
   MIOPS_INLINE uint64_t FirstIndex() const {
@@ -54,7 +30,7 @@ class Shard {
   MIOPS_INLINE int64_t LocalElement(int64_t distance) const {
     int64_t element = 0;
     MIOPS_NO_UNROLL
-    for (int i = rank_; i-- > 0;) {
+    for (int i = rank_ - 1; i >= 0; --i) {
       const int64_t coordinate = distance / axes_[i].stride;
       if (coordinate >= axes_[i].local_size) return -1;
       element = element * axes_[i].local_size + coordinate;
@@ -82,21 +58,32 @@ class Shard {
 
  private:
   struct Axis {
-    int64_t local_size, size, stride;
+    int64_t local_size;
+    int64_t size, stride;  // In the whole array.
     uint32_t local_cells;
-    int position;
+    int position;  // Among the array's axes.
   };
 
+  // The shard's first coordinate on an axis of the whole array.
   MIOPS_INLINE uint64_t Start(const Axis& axis) const {
-    return uint64_t{coordinates_[axis.position] / axis.local_cells} * axis.local_size;
+    const uint64_t shards_before = first_cell_[axis.position] / axis.local_cells;
+    return shards_before * axis.local_size;
   }
   MIOPS_INLINE bool IsPast(const Axis& axis, int64_t coordinate) const {
     return Start(axis) + coordinate >= static_cast<uint64_t>(axis.size);
   }
 
-  const uint32_t* coordinates_;
+  const uint32_t* first_cell_;  // Its coordinates in the whole grid.
   int rank_;
   Axis axes_[kMaxAxes];  // Innermost first.
 };
+
+struct Placement {
+  Shape whole_shape;
+  Shard shard;
+};
+
+// Takes the optional last operand, `grid`, and with it the attribute `whole_shape`.
+Placement ReadPlacement(Call& call, const Array& covered, int batch_rank);
 
 }  // namespace miops

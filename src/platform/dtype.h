@@ -55,7 +55,9 @@ MIOPS_INLINE float Widen(Float16 value) {
 #else
   const int32_t magnitude = value.bits & 0x7fff;
   const uint32_t subnormal = BitCast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24f);
-  const uint32_t normal = (magnitude << 13) + ((magnitude >= 0x7c00 ? 224 : 112) << 23);
+  // The exponent's bias grows from 15 to 127. That of an infinity or a NaN goes from 31 to 255.
+  const int32_t added_to_exponent = magnitude >= 0x7c00 ? 255 - 31 : 127 - 15;
+  const uint32_t normal = (magnitude << 13) + (added_to_exponent << 23);
   const uint32_t sign = (value.bits & 0x8000u) << 16;
   return BitCast<float>(sign | (magnitude < 0x400 ? subnormal : normal));
 #endif
@@ -73,7 +75,8 @@ MIOPS_INLINE Bfloat16 Narrow<Bfloat16>(float value) {
   return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
 #else
   const uint32_t bits = BitCast<uint32_t>(value);
-  const uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
+  // Adding just under half a unit, and the last bit that stays, sends ties to even.
+  const uint32_t rounded = bits + 0x7fff + ((bits >> 16) & 1);
   return {static_cast<uint16_t>((value != value ? 0x7fc00000 : rounded) >> 16)};
 #endif
 }
@@ -92,9 +95,13 @@ MIOPS_INLINE Float16 Narrow<Float16>(float value) {
   const uint32_t magnitude = bits & 0x7fffffff;
   // Next to 0.5, float32's spacing is that of float16's subnormals, so the sum does the rounding.
   const uint32_t subnormal = BitCast<uint32_t>(BitCast<float>(magnitude) + 0.5f) - 0x3f000000;
-  const uint32_t normal = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
-  const uint32_t number = magnitude < (113 << 23) ? subnormal : Min(normal, 0x7c00u);
-  return {static_cast<uint16_t>((bits >> 16 & 0x8000) | (value != value ? 0x7e00 : number))};
+  const uint32_t rebiased = magnitude - ((127 - 15) << 23);
+  const uint32_t normal = (rebiased + 0xfff + ((magnitude >> 13) & 1)) >> 13;
+  constexpr uint32_t kLeastNormal = (127 - 14) << 23;  // 2^-14, as a float32.
+  constexpr uint32_t kHalfInfinity = 0x7c00, kHalfNan = 0x7e00;
+  const uint32_t number = magnitude < kLeastNormal ? subnormal : Min(normal, kHalfInfinity);
+  const uint32_t sign = (bits >> 16) & 0x8000;
+  return {static_cast<uint16_t>(sign | (value != value ? kHalfNan : number))};
 #endif
 }
 

@@ -15,7 +15,8 @@ MIOPS_DEVICE T* InGlobalMemory(T* pointer) {
 }
 
 // A kernel's arguments, for walking through with a pointer. Given one to the parameter itself,
-// AMD's compiler copies all of it to scratch memory.
+// AMD's compiler copies all of it to scratch memory. Call this in the kernel's own body: the
+// builtin means nothing in a function that is not inlined.
 template <class Arguments>
 MIOPS_DEVICE const Arguments& InArgumentMemory([[maybe_unused]] const Arguments& arguments) {
 #if defined(__HIP_DEVICE_COMPILE__)
@@ -37,6 +38,26 @@ MIOPS_DEVICE void KeepInRegister([[maybe_unused]] T& value) {
   } else if constexpr (std::is_same_v<T, int>) {
     asm volatile("" : "+r"(value));
   }
+#endif
+}
+
+// A kernel's arguments, for one turn of a long loop. AMD's compiler would load every field that the
+// loop uses ahead of it, and run out of scalar registers.
+template <class Arguments>
+MIOPS_DEVICE const Arguments& ReadAfresh(const Arguments& arguments) {
+  int zero = 0;
+#if defined(__HIP_DEVICE_COMPILE__)
+  asm volatile("" : "+s"(zero));
+#endif
+  return (&arguments)[zero];
+}
+
+// Makes AMD's compiler finish a value here. It would wait until the value's first use, and hold
+// each comparison that goes into it in two scalar registers.
+template <class T>
+MIOPS_DEVICE void ComputeNow([[maybe_unused]] T& value) {
+#if defined(__HIP_DEVICE_COMPILE__)
+  asm volatile("" : "+v"(value));
 #endif
 }
 

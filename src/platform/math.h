@@ -38,7 +38,8 @@ MIOPS_INLINE float Exp2(float x) {
   series = series * f + 5.55033247e-02f;
   series = series * f + 2.40226479e-01f;
   series = series * f + 6.93147203e-01f;
-  return (series * f + 1.0f) * BitCast<float>((BitCast<uint32_t>(rounded) + 127) << 23);
+  const float whole_power = BitCast<float>((BitCast<uint32_t>(rounded) + 127) << 23);
+  return (series * f + 1.0f) * whole_power;
 #endif
 }
 MIOPS_INLINE double Exp2(double x) { return ::exp2(x); }
@@ -59,6 +60,34 @@ MIOPS_INLINE double FastDivide(double a, double b) { return a / b; }
 
 MIOPS_INLINE float Log1p(float x) { return ::log1pf(x); }
 MIOPS_INLINE double Log1p(double x) { return ::log1p(x); }
+
+MIOPS_INLINE double ExpOfMinusAbs(double z) { return ::exp(-::fabs(z)); }
+
+// Rounding z * log2(e) would cost |z| ulp, so a first-order term puts the rounding error back.
+MIOPS_INLINE float ExpOfMinusAbs(float z) {
+  constexpr float kLn2High = static_cast<float>(kLn2);
+  constexpr float kLn2Low = static_cast<float>(kLn2 - kLn2High);
+  const float exponent = -Min(::fabsf(z), 100.0f);  // Keeps an infinity out of the error term.
+  const float power = exponent * static_cast<float>(kLog2E);
+  const float error = ::fmaf(-power, kLn2Low, ::fmaf(-power, kLn2High, exponent));
+  const float rounded = Exp2(power);
+  return rounded * error + rounded;
+}
+
+MIOPS_INLINE double Log1pOfUnit(double u) { return Log1p(u); }
+
+// u times a polynomial fitted to log(1 + u) / u on [0, 1].
+MIOPS_INLINE float Log1pOfUnit(float u) {
+  float series = 5.36482278e-03f;
+  series = series * u - 3.00657861e-02f;
+  series = series * u + 7.92045255e-02f;
+  series = series * u - 1.37538015e-01f;
+  series = series * u + 1.91536545e-01f;
+  series = series * u - 2.48571636e-01f;
+  series = series * u + 3.33213226e-01f;
+  series = series * u - 4.99996480e-01f;
+  return (series * u + 1.0f) * u;
+}
 
 MIOPS_INLINE uint64_t MultiplyHigh(uint64_t a, uint64_t b) {
 #if defined(__CUDA_ARCH__)
@@ -85,6 +114,7 @@ struct Divisor {
   uint64_t multiplier;
   int shift;
 
+  // The multiplier is 2^(63 + shift) / value, just rounded up, where 2^shift is at least the value.
   static Divisor Of(int64_t value) {
     int shift = 0;
     while ((int64_t{1} << shift) < value) ++shift;

@@ -13,18 +13,21 @@ constexpr int kPackSize = 16 / sizeof(T);
 // a register, waits for every load in order to unpack it, and stores them one by one.
 template <class T, int kSize>
 struct alignas(Min<int>(sizeof(T) * kSize, 16)) Pack {
-  static constexpr int kPerWord = sizeof(T) < 4 ? 4 / sizeof(T) : 1;
+  static constexpr int kPerWord = sizeof(T) < 4 && sizeof(T) * kSize >= 4 ? 4 / sizeof(T) : 1;
   static constexpr int kWords = kSize / kPerWord;
   static constexpr int kBits = 8 * sizeof(T);
   using Bits = std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>;
 
   std::conditional_t<kPerWord == 1, T, uint32_t> words[kWords];
 
+  // Where element i starts in its word.
+  static MIOPS_DEVICE int ShiftOf(int i) { return i % kPerWord * kBits; }
+
   MIOPS_DEVICE T operator[](int i) const {
     if constexpr (kPerWord == 1) {
       return words[i];
     } else {
-      return BitCast<T>(static_cast<Bits>(words[i / kPerWord] >> i % kPerWord * kBits));
+      return BitCast<T>(static_cast<Bits>(words[i / kPerWord] >> ShiftOf(i)));
     }
   }
 
@@ -36,7 +39,7 @@ struct alignas(Min<int>(sizeof(T) * kSize, 16)) Pack {
         words[i] = i + 1 < kWords ? words[i + 1] : value;
       } else {
         const uint32_t above = i + 1 < kWords ? words[i + 1] : BitCast<Bits>(value);
-        words[i] = words[i] >> kBits | above << (32 - kBits);
+        words[i] = (words[i] >> kBits) | (above << (32 - kBits));
       }
     }
   }
@@ -50,7 +53,7 @@ struct alignas(Min<int>(sizeof(T) * kSize, 16)) Pack {
       if constexpr (kPerWord == 1) {
         pack.words[i] = element(i);
       } else {
-        pack.words[i / kPerWord] |= uint32_t{BitCast<Bits>(T{element(i)})} << i % kPerWord * kBits;
+        pack.words[i / kPerWord] |= uint32_t{BitCast<Bits>(T{element(i)})} << ShiftOf(i);
       }
     }
     return pack;
@@ -79,6 +82,14 @@ MIOPS_DEVICE Pack<T, kSize> NarrowPack(const RealOf<T> (&values)[kSize]) {
 template <int kBytes>
 struct Vectors {
   std::conditional_t<kBytes == 8, uint2, uint4> at[CeilDiv(kBytes, 16)];
+};
+template <>
+struct Vectors<4> {
+  uint32_t at[1];
+};
+template <>
+struct Vectors<2> {
+  uint16_t at[1];
 };
 
 template <int kSize, class T>
@@ -112,6 +123,7 @@ MIOPS_DEVICE Pack<T, kSize> Load(const T* from, int begin, int end, T fill = {})
   });
 }
 
+// Stores elements [begin, end) of a pack at any address.
 template <int kSize, class T>
 MIOPS_DEVICE void Store(T* to, int begin, int end, const Pack<T, kSize>& pack) {
   if (begin <= 0 && end >= kSize && IsAligned(to, alignof(Pack<T, kSize>))) {

@@ -28,6 +28,23 @@ MIOPS_INLINE To BitCast(From from) {
   return to;
 }
 
+// Reads a buffer of words as an array of records. On a GPU, XLA aligns a buffer to 16 bytes, so the
+// loads can be as wide as the record's size allows.
+template <class Record>
+MIOPS_INLINE Record LoadRecord(const void* buffer, int64_t index) {
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+  struct alignas(sizeof(Record) % 16 == 0 ? 16 : alignof(Record)) Aligned {
+    Record record;
+  };
+  const Aligned loaded = static_cast<const Aligned*>(buffer)[index];
+  return loaded.record;
+#else
+  Record record;
+  memcpy(&record, static_cast<const char*>(buffer) + index * sizeof(Record), sizeof(Record));
+  return record;
+#endif
+}
+
 // Chooses between values. With `?:` the compiler may choose between addresses, which takes both
 // operands out of registers.
 template <class T>
@@ -52,6 +69,11 @@ MIOPS_INLINE constexpr T Clamp(T value, T low, T high) {
 }
 
 MIOPS_INLINE constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// A word with its lowest `count` bits set, for a count under 32.
+MIOPS_INLINE constexpr uint32_t LowBits(int count) { return (1u << count) - 1; }
+
+MIOPS_INLINE constexpr bool HasBit(uint32_t bits, int position) { return (bits >> position) & 1; }
 
 MIOPS_INLINE bool IsAligned(const void* pointer, int64_t bytes) {
   return reinterpret_cast<uintptr_t>(pointer) % bytes == 0;

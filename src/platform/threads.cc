@@ -1,7 +1,5 @@
 #include "platform/threads.h"
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <condition_variable>
 #include <exception>
@@ -20,7 +18,8 @@ struct TaskQueue {
 
   void Work() {
     int64_t done = 0;
-    for (int64_t index = next++; index < count; index = next++, ++done) {
+    for (int64_t index = next++; index < count; index = next++) {
+      ++done;
       try {
         task(index);
       } catch (...) {
@@ -51,6 +50,7 @@ struct TaskQueue {
 }  // namespace
 
 void RunTasks(Device device, int64_t count, const std::function<void(int64_t)>& task) {
+  if (count == 0) return;
   if (count == 1) return task(0);
   auto& pool = *static_cast<xla::ffi::ThreadPool*>(device.handle);
   const auto queue = std::make_shared<TaskQueue>(count, task);
@@ -59,16 +59,6 @@ void RunTasks(Device device, int64_t count, const std::function<void(int64_t)>& 
   }
   queue->Work();
   queue->Wait();
-}
-
-void PreferHugePages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
-#if defined(MADV_HUGEPAGE)
-  constexpr uintptr_t kHugePage = 2 << 20;
-  const auto start = reinterpret_cast<uintptr_t>(data);
-  const uintptr_t first = (start + kHugePage - 1) / kHugePage * kHugePage;
-  const uintptr_t end = (start + bytes) / kHugePage * kHugePage;
-  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
-#endif
 }
 
 }  // namespace miops

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "platform/call.h"
+#include "platform/huge_pages.h"
 #include "platform/portable.h"
 
 // Tells the compiler that the next loop's arrays do not overlap.
@@ -21,10 +22,6 @@ constexpr int64_t kTaskElements = 1 << 15;
 
 // Runs task(0) to task(count - 1) on XLA's thread pool and the calling thread, and waits.
 void RunTasks(Device device, int64_t count, const std::function<void(int64_t)>& task);
-
-// Call this before filling a large buffer. XLA's are fresh from the system, and taking their page
-// faults 4 KiB at a time costs more than most kernels do.
-void PreferHugePages(void* data, int64_t bytes);
 
 #if defined(__x86_64__)
 template <class Body>

@@ -69,8 +69,9 @@ struct PerWave {
   T at[kMaxThreads / kWave];
 };
 
-// Combines the values of each team of `width` neighbouring lanes in a fixed order, and gives every
-// member the result. The width is a power of two, or over a wave's. `combine` must be commutative.
+// A team is `width` neighbouring threads. This combines each team's values in a fixed order, and
+// gives every member the result. The width is a power of two, or over a wave's. `combine` must be
+// commutative.
 template <class T, class Combine>
 MIOPS_DEVICE T WaveReduce(T value, int width, Combine combine) {
   MIOPS_UNROLL

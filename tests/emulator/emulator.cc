@@ -2,12 +2,9 @@
 // the next one starts, which is the least forgiving order that hardware could choose.
 #include "emulator.h"
 
-#include <hip/hip_runtime.h>
-
 #include <boost/context/fiber.hpp>
 #include <cstring>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
@@ -40,7 +37,6 @@ struct Allocation {
   size_t size;
 };
 
-std::mutex one_launch_at_a_time;
 Thread* current;
 std::map<const void*, Allocation> shared_memory;
 
@@ -65,7 +61,8 @@ void Suspend(Status status) {
 }
 
 // Runs a wave until every lane is at a barrier or done.
-hipError_t RunWave(Thread* lanes, int wave, unsigned first_thread) {
+hipError_t RunWave(Thread* lanes, unsigned first_thread) {
+  const int wave = wave_width;
   while (true) {
     int at_shuffle = 0;
     for (int i = 0; i < wave; ++i) {
@@ -81,7 +78,8 @@ hipError_t RunWave(Thread* lanes, int wave, unsigned first_thread) {
   }
 }
 
-hipError_t RunBlock(int wave, const std::function<void()>& kernel) {
+hipError_t RunBlock(const std::function<void()>& kernel) {
+  const int wave = wave_width;
   for (auto& [site, memory] : shared_memory) memset(memory.bytes.get(), kPoison, memory.size);
   std::vector<Thread> threads(blockDim.x);
   for (unsigned i = 0; i < blockDim.x; ++i) {
@@ -95,7 +93,7 @@ hipError_t RunBlock(int wave, const std::function<void()>& kernel) {
   while (threads[0].status != Status::kDone) {
     for (unsigned i = 0; i < blockDim.x; i += wave) {
       const unsigned first = run_in_reverse ? blockDim.x - wave - i : i;
-      if (hipError_t error = RunWave(&threads[first], wave, first)) return error;
+      if (hipError_t error = RunWave(&threads[first], first)) return error;
     }
     for (const Thread& thread : threads) {
       if (thread.status != threads[0].status || thread.file != threads[0].file ||
@@ -109,19 +107,22 @@ hipError_t RunBlock(int wave, const std::function<void()>& kernel) {
   return shared_bytes > kSharedLimit ? "too much shared memory" : hipSuccess;
 }
 
+int Lane() { return threadIdx.x % wave_width; }
+
+// A lane whose source lies outside the wave gets its own value.
+int Shuffle(int value, int source_lane) {
+  current->value = value;
+  current->source_lane = 0 <= source_lane && source_lane < wave_width ? source_lane : Lane();
+  Suspend(Status::kAtShuffle);
+  return current->shuffled;
+}
+
 }  // namespace
 
 void Barrier(const char* file, int line) {
   current->file = file;
   current->line = line;
   Suspend(Status::kAtBarrier);
-}
-
-int Shuffle(int value, int source_lane) {
-  current->value = value;
-  current->source_lane = source_lane;
-  Suspend(Status::kAtShuffle);
-  return current->shuffled;
 }
 
 void* SharedMemory(const void* site, size_t bytes) {
@@ -133,36 +134,40 @@ void* SharedMemory(const void* site, size_t bytes) {
   return memory.bytes.get();
 }
 
-std::map<std::string, long>& KernelRuns() {
-  static std::map<std::string, long> runs;
-  return runs;
-}
-
-long* RegisterKernel(const char* name) { return &KernelRuns()[name]; }
-
-hipError_t Run(int wave, unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
+hipError_t Run(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
   if (blocks == 0 || threads == 0) return "an empty grid";
   if (threads > kThreadLimit) return "too many threads";
-  if (threads % wave != 0) return "a block that ends in part of a wave";
-  const std::lock_guard lock(one_launch_at_a_time);
+  if (threads % wave_width != 0) return "a block that ends in part of a wave";
   shared_memory.clear();
   blockDim = threads;
   gridDim = blocks;
   for (unsigned i = 0; i < blocks; ++i) {
     blockIdx = run_in_reverse ? blocks - 1 - i : i;
-    if (hipError_t error = RunBlock(wave, kernel)) return error;
+    if (hipError_t error = RunBlock(kernel)) return error;
   }
   return hipSuccess;
 }
 
 std::string Misbehave(const std::string& fault) {
-  const unsigned threads = fault == "threads" ? 2 * kThreadLimit : 128;
-  const hipError_t error = Run(EMULATOR_WAVE, fault == "grid" ? 0 : 1, threads, [&] {
+  std::function<void()> body = [&] {
     if (fault == "shared") SharedMemory(&fault, kSharedLimit + 1);
     if (fault == "barrier" && threadIdx.x < 64) __syncthreads();
     if (fault == "shuffle" && threadIdx.x > 0) __shfl_xor(0, 1);
-  });
+  };
+  long runs = 0;
+  const Kernel kernel{[](void* body) { (*static_cast<std::function<void()>*>(body))(); }, &runs};
+  void* arguments[] = {&body};
+  const unsigned blocks = fault == "grid" ? 0 : 1;
+  const unsigned threads = fault == "threads" ? 2 * kThreadLimit : 128;
+  const hipError_t error = hipLaunchKernel(&kernel, blocks, threads, arguments, 0, nullptr);
   return error ? error : "";
 }
 
 }  // namespace emulator
+
+using emulator::Lane;
+using emulator::Shuffle;
+
+int __shfl_up(int value, unsigned distance) { return Shuffle(value, Lane() - distance); }
+int __shfl_xor(int value, int mask) { return Shuffle(value, Lane() ^ mask); }
+int __builtin_amdgcn_readfirstlane(int value) { return Shuffle(value, 0); }

@@ -1,13 +1,24 @@
-// The emulator's controls, for the test module.
+// What the emulator's parts share, and its controls for the test module.
 #pragma once
 
+#include <hip/hip_runtime.h>
+
+#include <functional>
 #include <map>
 #include <string>
 
 namespace emulator {
 
+// Runs `kernel` for each thread of a grid. Only one grid may run at a time.
+hipError_t Run(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
+
 // Run the last block and the last wave first. A missing barrier shows in one order or the other.
 extern bool run_in_reverse;
+
+// 0, or 1 for a GPU that the module has no code for.
+extern int current_gpu;
+// How often hipFuncGetAttributes was called.
+extern long kernel_queries;
 
 // How many threads have run each kernel.
 std::map<std::string, long>& KernelRuns();

@@ -10,14 +10,15 @@
 #include <vector>
 
 #include "emulator.h"
-#include "targets.h"
+#include "platform/python.h"
+#include "platform/target.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace nb = nanobind;
 
 namespace {
 
-constexpr size_t kMostTargets = 16;
+constexpr size_t kMostTargets = 32;
 XLA_FFI_Handler* handlers[kMostTargets];
 
 // Moves the operands and the first result one element off their 16-byte alignment.
@@ -51,8 +52,9 @@ class PrivateBuffer {
 XLA_FFI_Error* CallIsolated(XLA_FFI_Handler* handler, XLA_FFI_CallFrame* original) {
   XLA_FFI_CallFrame frame = *original;
   std::vector<PrivateBuffer> buffers;
-  for (int64_t i = 0; i < frame.args.size; ++i)
+  for (int64_t i = 0; i < frame.args.size; ++i) {
     buffers.emplace_back(frame.args.args[i], false, misalign);
+  }
   for (int64_t i = 0; i < frame.rets.size; ++i) {
     buffers.emplace_back(frame.rets.rets[i], true, misalign && i == 0);
   }
@@ -74,6 +76,7 @@ std::vector<XLA_FFI_Handler*> IsolatedHandlers(std::index_sequence<kIndex...>) {
 }  // namespace
 
 NB_MODULE(_cpu, module) {
+  miops::DefineModule(module);
   const auto isolated = IsolatedHandlers(std::make_index_sequence<kMostTargets>());
   nb::dict targets;
   for (const auto& [name, handler] : miops::Targets()) {
@@ -82,10 +85,15 @@ NB_MODULE(_cpu, module) {
     handlers[index] = handler;
   }
   module.attr("targets") = targets;
-  module.attr("jaxlib_version") = MIOPS_JAXLIB_VERSION;
   module.def("configure", [](bool reverse, bool shifted) {
     emulator::run_in_reverse = reverse;
     misalign = shifted;
+  });
+  module.def("use_gpu", [](int gpu) { emulator::current_gpu = gpu; });
+  module.def("kernel_queries", [] { return emulator::kernel_queries; });
+  module.def("last_error", [] {
+    const hipError_t error = hipGetLastError();
+    return error ? error : "";
   });
   module.def("kernel_runs", emulator::KernelRuns);
   module.def("misbehave", emulator::Misbehave);

@@ -1,1 +1,0 @@
-"""Argument checks, shared by the ops and their references."""

@@ -1,0 +1,1 @@
+"""What every op is built on: loading, primitives, custom calls, meshes and common checks."""

@@ -1,0 +1,5 @@
+"""The CTC loss."""
+
+from jax_miops.ops.ctc.op import ctc_loss
+
+__all__ = ["ctc_loss"]

@@ -1,0 +1,123 @@
+"""The CTC loss in jnp: the forward recursion in log space, differentiated by JAX."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jax_miops._core.arguments import compute_dtype
+from jax_miops._core.batches import over_leading_axes
+from jax_miops._core.mesh import run_on_mesh, spec_of
+from jax_miops.ops.ctc import arguments
+from jax_miops.ops.ctc.arguments import Batch, LossOptions
+
+# Stands for log 0. A true -inf would make second derivatives NaN.
+_IMPOSSIBLE = -1e30
+
+
+def ctc_loss(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike | None = None,
+    label_lengths: ArrayLike | None = None,
+    *,
+    blank: int = 0,
+    apply_softmax: bool = True,
+    zero_infinity: bool = False,
+    time_major: bool = False,
+) -> jax.Array:
+    """The reference for `jax_miops.ctc_loss`. In float32 its gradient decays on long inputs."""
+    logits, blank = arguments.parse_logits(logits, blank, time_major)
+    batch = arguments.parse_batch(logits, labels, input_lengths, label_lengths, blank, time_major)
+    return _ctc_loss(
+        batch.batch_major(time_major), LossOptions.of(blank, apply_softmax, zero_infinity)
+    )
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _ctc_loss(batch: Batch, options: LossOptions) -> jax.Array:
+    return run_on_mesh(lambda batch: loss(batch, options), spec_of(batch.logits)[:-2], batch)
+
+
+class Lattice(NamedTuple):
+    """One row's states: a blank, then each label followed by a blank."""
+
+    classes: jax.Array
+    can_skip: jax.Array  # Whether a path may come from two states back.
+    last: jax.Array  # The final blank.
+    is_real: jax.Array  # For each frame.
+    is_invalid: jax.Array
+
+    @classmethod
+    def of(cls, row: Batch, blank: int, apply_softmax: bool) -> "Lattice":
+        (frames, class_count), (width,) = row.logits.shape, row.labels.shape
+        length = row.label_lengths[0]
+        is_invalid = (length < 0) | (length > width)
+        is_real = row.frames
+        if is_real.dtype != bool:
+            is_real = jnp.arange(frames, dtype=jnp.int32) < row.frames[0]
+            is_invalid |= (row.frames[0] < 0) | (row.frames[0] > frames)
+        in_row = jnp.arange(width, dtype=jnp.int32) < length
+        is_label = (row.labels >= 0) & (row.labels < class_count) & (row.labels != blank)
+        labels = jnp.where(in_row & is_label, row.labels, blank)
+        classes = jnp.append(jnp.stack([jnp.full_like(labels, blank), labels], -1), blank)
+        counted = row.logits if apply_softmax else row.logits[:, classes]
+        is_invalid |= (in_row & ~is_label).any() | (is_real & ~(counted < jnp.inf).all(-1)).any()
+        can_skip = classes != shift(classes, 2, blank)
+        return cls(classes, can_skip, 2 * length.clip(0, width), is_real, is_invalid)
+
+
+def shift(states: jax.Array, distance: int, fill: float) -> jax.Array:
+    return jnp.pad(states, (distance, 0), constant_values=fill)[:-distance]
+
+
+def loss(batch: Batch, options: LossOptions) -> jax.Array:
+    blank, apply_softmax, infeasible_loss = options
+
+    def of_row(row: Batch) -> jax.Array:
+        lattice = Lattice.of(row, blank, apply_softmax)
+        logits = row.logits.astype(compute_dtype(row.logits.dtype))
+        value = -_log_likelihood(logits, lattice, apply_softmax)
+        if apply_softmax:  # Rounding may take the loss below 0.
+            value += jax.lax.stop_gradient(jnp.maximum(-value, 0))
+        value = jnp.where(value > -_IMPOSSIBLE / 2, infeasible_loss, value)
+        # An invalid row's gradient is NaN on its real frames, unless its cotangent is 0.
+        touched = jnp.where(lattice.is_real[:, None] & lattice.is_invalid, logits, 0).sum()
+        return jnp.where(lattice.is_invalid, jnp.nan + _nan_unless_zero(touched), value)
+
+    return over_leading_axes(of_row, batch.labels.ndim - 1)(batch)
+
+
+def _log_likelihood(logits: jax.Array, lattice: Lattice, apply_softmax: bool) -> jax.Array:
+    is_possible = (logits > -jnp.inf) & (logits < jnp.inf) & lattice.is_real[:, None]
+    scores = jnp.where(is_possible, logits, jnp.finfo(logits.dtype).min)
+    if apply_softmax:
+        scores = jax.nn.log_softmax(scores)
+    scores = jnp.where(is_possible & (scores > _IMPOSSIBLE), scores, _IMPOSSIBLE)
+
+    def step(alpha: jax.Array, frame: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        frame_scores, is_real = frame
+        skipped = jnp.where(lattice.can_skip, shift(alpha, 2, _IMPOSSIBLE), _IMPOSSIBLE)
+        inflow = jax.nn.logsumexp(jnp.stack([alpha, shift(alpha, 1, _IMPOSSIBLE), skipped]), axis=0)
+        emission = frame_scores[lattice.classes]
+        emitted = inflow + emission
+        # Each term counts by itself too, or a huge raw score would cancel an impossible one.
+        is_reached = (inflow > _IMPOSSIBLE) & (emission > _IMPOSSIBLE) & (emitted > _IMPOSSIBLE)
+        emitted = jnp.where(is_reached, emitted, _IMPOSSIBLE)
+        return jnp.where(is_real, emitted, alpha), None
+
+    start = jnp.full_like(lattice.classes, _IMPOSSIBLE, logits.dtype).at[0].set(0)
+    alpha, _ = jax.lax.scan(step, start, (scores, lattice.is_real))
+    return jax.nn.logsumexp(jnp.stack([alpha, shift(alpha, 1, _IMPOSSIBLE)])[:, lattice.last])
+
+
+def _nan_unless_zero(value: jax.Array) -> jax.Array:
+    """Treated as linear, so it does the same to a cotangent, which no product with NaN can.
+
+    A `custom_vjp` could too, but would rule out `jax.jvp`.
+    """
+    return jax.lax.custom_linear_solve(
+        lambda x: x, value, lambda _, x: jnp.where(x == 0, x, jnp.nan), symmetric=True
+    )

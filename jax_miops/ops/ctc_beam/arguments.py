@@ -1,0 +1,152 @@
+"""The arguments of `ctc_beam_search`."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_miops._core import arguments as common
+from jax_miops._core.types import AnyArray, Shape
+from jax_miops.ops.ctc.arguments import is_readable, parse_lengths, parse_logits
+from jax_miops.ops.ctc_beam.state import HYPOTHESIS_WORDS
+from jax_miops.ops.ctc_beam.tables import ModelOptions, ModelTables, PhraseTables, Tokens
+
+MAX_BEAM = 256
+MAX_LABELS = 2**30
+BEAM_THRESHOLD = 12.0
+
+# What each weight must be, in the order in which the kernels take them.
+_WEIGHT_RULES = {
+    "lm_weight": ("finite", math.isfinite),
+    "word_bonus": ("finite", math.isfinite),
+    "unknown_score": ("finite or -inf", lambda value: value < math.inf),
+    "beam_threshold": ("at least 0", lambda value: value >= 0),
+}
+
+
+class Options(NamedTuple):
+    blank: int
+    apply_softmax: bool
+    beam_size: int
+    nbest: int
+    max_labels: int
+    model: ModelOptions | None
+    has_phrases: bool
+
+
+class Inputs(NamedTuple):
+    weights: list[AnyArray]  # Four scalars.
+    logits: AnyArray
+    lengths: AnyArray  # With a unit axis at the end.
+    state: AnyArray | None
+    tables: list[jax.Array]  # In the order of src/ctc_beam/signature.cc.
+
+
+def parse(
+    logits: object,
+    input_lengths: object,
+    blank: object,
+    apply_softmax: object,
+    beam_size: object,
+    nbest: object,
+    weights: tuple[object, object, object, object],
+    lm: object,
+    phrases: object,
+    max_labels: object,
+    state: object,
+) -> tuple[Inputs, Options]:
+    if not (lm is None or isinstance(lm, ModelTables)):
+        raise TypeError(f"lm must come from LanguageModel.load, got {type(lm).__name__}")
+    if not (phrases is None or isinstance(phrases, PhraseTables)):
+        raise TypeError(
+            f"phrases must be Phrases(phrases, vocabulary), got {type(phrases).__name__}"
+        )
+    vocabulary = _vocabulary_of(lm, phrases)
+    if blank is None:
+        blank = 0 if vocabulary is None else vocabulary.blank
+    logits = common.as_floats("logits", logits)
+    if vocabulary is not None and logits.ndim >= 2 and logits.shape[-1] != len(vocabulary.texts):
+        raise ValueError(
+            f"logits have {logits.shape[-1]} classes, but the vocabulary has "
+            f"{len(vocabulary.texts)} tokens"
+        )
+    logits, blank = parse_logits(logits, blank)
+    if vocabulary is not None and blank != vocabulary.blank:
+        raise ValueError(f"blank is {blank}, but the vocabulary's is {vocabulary.blank}")
+
+    rows, frames = logits.shape[:-2], logits.shape[-2]
+    beam_size = _as_count("beam_size", beam_size, 1, MAX_BEAM)
+    state = None if state is None else _as_state(state, rows, beam_size)
+    if max_labels is None:
+        max_labels = frames if state is None else state.shape[-1] - HYPOTHESIS_WORDS
+    else:
+        max_labels = _as_count("max_labels", max_labels, 0, MAX_LABELS)
+    inputs = Inputs(
+        [_as_weight(name, value) for name, value in zip(_WEIGHT_RULES, weights, strict=True)],
+        logits,
+        parse_lengths("input_lengths", input_lengths, rows, frames),
+        state,
+        _tables_of(lm, phrases),
+    )
+    return inputs, Options(
+        blank,
+        common.as_flag("apply_softmax", apply_softmax),
+        beam_size,
+        _as_count("nbest", nbest, 1, beam_size, "beam_size"),
+        max_labels,
+        None if lm is None else lm.options,
+        phrases is not None,
+    )
+
+
+def _vocabulary_of(lm: ModelTables | None, phrases: PhraseTables | None) -> Tokens | None:
+    if lm is not None and phrases is not None and lm.vocabulary != phrases.vocabulary:
+        raise ValueError("lm and phrases must have the same vocabulary")
+    source = lm or phrases
+    return None if source is None else source.vocabulary
+
+
+def _tables_of(lm: ModelTables | None, phrases: PhraseTables | None) -> list[jax.Array]:
+    if lm is None:
+        return [] if phrases is None else [phrases.spellings, phrases.matches]
+    of_model = [lm.spellings, lm.words, lm.unigrams, lm.ngrams]
+    return of_model if phrases is None else [*of_model, phrases.matches]
+
+
+def _as_count(name: str, value: object, least: int, most: int, limit: str = "") -> int:
+    count = common.as_integer(name, value)
+    if not least <= count <= most:
+        upper = f"{limit} ({most})" if limit else most
+        raise ValueError(f"{name} must be from {least} to {upper}, got {count}")
+    return count
+
+
+def _as_weight(name: str, value: object) -> AnyArray:
+    weight = common.as_array(name, value)
+    if weight.shape != () or jnp.issubdtype(weight.dtype, jnp.complexfloating):
+        raise ValueError(
+            f"{name} must be one real number, got {weight.dtype}{list(weight.shape)}. "
+            "To try several, use jax.vmap"
+        )
+    rule, holds = _WEIGHT_RULES[name]
+    if is_readable(weight) and not holds(float(weight)):
+        raise ValueError(f"{name} must be {rule}, got {weight}")
+    return weight
+
+
+def _as_state(value: object, rows: Shape, beam_size: int) -> AnyArray:
+    if isinstance(value, tuple):
+        raise TypeError("state must be the `state` of an earlier result, not the whole result")
+    state = common.as_array("state", value)
+    if state.dtype != np.int32 or state.ndim < 2 or state.shape[-1] < HYPOTHESIS_WORDS:
+        raise ValueError(
+            f"state must come from ctc_beam_search, got {state.dtype}{list(state.shape)}"
+        )
+    if state.shape[:-1] != (*rows, beam_size):
+        raise ValueError(
+            f"state is of batch {state.shape[:-2]} and beam_size {state.shape[-2]}, but this call "
+            f"has {rows} and {beam_size}"
+        )
+    return state

@@ -1,0 +1,13 @@
+"""What decoding returns. Pickles name it by its public path, so it is free to move."""
+
+from typing import NamedTuple
+
+import jax
+
+
+class Decoding(NamedTuple):
+    labels: jax.Array  # Packed left and padded with -1.
+    lengths: jax.Array
+
+
+Decoding.__module__ = "jax_miops"

@@ -1,0 +1,77 @@
+// An n-gram model. ops/ctc_beam/tables.py describes its tables.
+#pragma once
+
+#include "ctc_beam/hash_table.h"
+
+namespace miops::ctc_beam {
+
+constexpr int kMaxOrder = 10;
+constexpr uint32_t kUnknown = 0;  // The id of <unk>.
+constexpr uint32_t kNoWord = 0xffffffff;
+
+// The ids of the latest words, the latest first.
+struct Context {
+  uint32_t at[kMaxOrder - 1];
+
+  MIOPS_INLINE void Push(uint32_t word) {
+    MIOPS_UNROLL
+    for (int i = kMaxOrder - 2; i > 0; --i) at[i] = at[i - 1];
+    at[0] = word;
+  }
+
+  // A GPU can index its registers only by constants, so loops take the words from the front.
+  MIOPS_INLINE uint32_t Pop() {
+    const uint32_t word = at[0];
+    MIOPS_UNROLL
+    for (int i = 0; i < kMaxOrder - 2; ++i) at[i] = at[i + 1];
+    return word;
+  }
+};
+
+struct Unigram {
+  float score, back_off;
+};
+
+struct Model {
+  int order;  // 0 if there is no model.
+  bool counts_tokens;
+  uint32_t begin, end, stand_in;
+  uint32_t word_count;
+  const uint32_t* unigrams;
+  HashTable words, ngrams;
+
+  MIOPS_INLINE bool CountsWords() const { return order > 0 && !counts_tokens; }
+
+  // Ids come from tables and states, which may hold anything.
+  MIOPS_INLINE Unigram UnigramOf(uint32_t word) const {
+    return word < word_count ? LoadRecord<Unigram>(unigrams, word) : Unigram{};
+  }
+
+  // The back-off rule, from the shortest n-gram up. It tries every order, so it does not matter if
+  // an n-gram's prefix or suffix was pruned.
+  MIOPS_INLINE double Score(Context context, uint32_t word) const {
+    double score = UnigramOf(word).score;
+    uint64_t key = word, context_key = 0;
+    MIOPS_NO_UNROLL
+    for (int i = 0; i < order - 1; ++i) {
+      const uint32_t earlier = context.Pop();
+      key = WithEarlierWord(key, earlier);
+      context_key = i == 0 ? earlier : WithEarlierWord(context_key, earlier);
+      const Found ngram = ngrams.Find(key);
+      const float back_off =
+          i == 0 ? UnigramOf(earlier).back_off : ngrams.Find(context_key).SecondAsFloat();
+      score = ngram.exists ? ngram.FirstAsFloat() : score + back_off;
+    }
+    return score;
+  }
+
+  // Equal for two contexts that the model cannot tell apart.
+  MIOPS_INLINE uint64_t KeyOf(Context context) const {
+    uint64_t key = 0;
+    MIOPS_NO_UNROLL
+    for (int i = 0; i < order - 1; ++i) key = WithEarlierWord(key, context.Pop());
+    return key;
+  }
+};
+
+}  // namespace miops::ctc_beam

@@ -1,0 +1,108 @@
+// The arithmetic of one frame, which all platforms share. beam.h has its words.
+#pragma once
+
+#include "ctc_beam/beam.h"
+
+namespace miops::ctc_beam {
+
+constexpr double kImpossible = -kInfinity<double>;
+
+template <class Real>
+MIOPS_INLINE double LogAdd(double a, double b) {
+  if (Min(a, b) == kImpossible) return Max(a, b);
+  return Max(a, b) + Log1pOfUnit(ExpOfMinusAbs(static_cast<Real>(a - b)));
+}
+
+// The paths that grow by a token. A repeated label needs a blank before it.
+MIOPS_INLINE double Growing(const Hypothesis& parent, int label, double score) {
+  return (label == parent.last ? parent.in_blank : parent.total) + score;
+}
+
+// A hypothesis's log-probabilities after it stays.
+struct Stay {
+  double total, in_label;
+
+  // `last_score` is impossible unless its last label is a token. `parent` may be null.
+  template <class Real>
+  static MIOPS_INLINE Stay Of(const Hypothesis& self, const Hypothesis* parent, double blank_score,
+                              double last_score) {
+    double in_label = self.in_label + last_score;
+    if (parent) in_label = LogAdd<Real>(in_label, Growing(*parent, self.last, last_score));
+    return {.total = LogAdd<Real>(self.total + blank_score, in_label), .in_label = in_label};
+  }
+
+  MIOPS_INLINE void ApplyTo(Hypothesis& self, double blank_score) const {
+    self.in_blank = self.total + blank_score;
+    self.in_label = in_label;
+    self.total = total;
+  }
+};
+
+MIOPS_INLINE void TakeBlank(Hypothesis& self, double blank_score) {
+  Stay{.total = self.total + blank_score, .in_label = kImpossible}.ApplyTo(self, blank_score);
+}
+
+// Turns a copy of the parent into its child, which takes the row's link of that number.
+template <class Real>
+MIOPS_INLINE void Grow(Hypothesis& self, sequence::ScoredClass<Real> token, const Scorer& scorer,
+                       Link* links, int link) {
+  const int label = static_cast<int>(token.label);
+  links[link] = {.previous = self.link, .label = label};
+  self.link = link;
+  self.total = self.in_label = Growing(self, label, token.score);
+  self.in_blank = kImpossible;
+  self.parent_key = self.key;
+  self.key = FollowedBy(self.key, label);
+  self.last = label;
+  self.length += 1;
+  scorer.Append(self.language, label);
+}
+
+// Ranks are compared in float32, as gaps from the leader's rank with the frame's best score added.
+class Gaps {
+ public:
+  MIOPS_INLINE Gaps(const Hypothesis& leader, double leader_language, double best_score,
+                    double threshold)
+      : base_(leader.total + leader_language + best_score),
+        // A large credit must not push out the rivals that win if its phrase is left unfinished.
+        width_(Max(threshold, leader.language.credit + threshold / 2)) {}
+
+  // -inf only for an impossible candidate.
+  MIOPS_INLINE float Of(double rank) const {
+    const double gap = rank - base_;
+    return gap > kImpossible ? Clamp<double>(gap, kLowest<float>, -kLowest<float>) : kImpossible;
+  }
+
+  // The least gap that is kept, given the gap of the leader's offer.
+  MIOPS_INLINE float FloorBelow(float offer) const { return Max(offer - width_, kLowest<float>); }
+
+  // The leader's first growing may set the floor, so rounding must not put it out of reach.
+  MIOPS_INLINE bool IsWithinReach(double rank, int move, int place) const {
+    return rank - base_ >= -width_ || (move == 1 && place == 0);
+  }
+
+ private:
+  double base_;
+  float width_;
+};
+
+// A candidate as one number, of which the least is the best. From the top, its bits say whether it
+// is dominated, its gap, its move and its place. Move 0 stays, and move `1 + i` grows by token i.
+struct Standing {
+  static constexpr int kPlaceBits = 8, kMoveBits = 9, kGapShift = kPlaceBits + kMoveBits;
+  static constexpr int64_t kDominated = int64_t{1} << (kGapShift + 32);
+  static constexpr int64_t kAfterAll = 2 * kDominated;
+
+  static MIOPS_INLINE int64_t Of(float gap, int move, int place) {
+    // Floats of one sign are in the order of their bits. Adding 0 turns -0 into 0.
+    const uint32_t bits = BitCast<uint32_t>(gap + 0.0f);
+    const uint32_t falling = bits >> 31 ? bits : bits ^ 0x7fffffff;
+    return int64_t{falling} << kGapShift | move << kPlaceBits | place;
+  }
+  static MIOPS_INLINE int Move(int64_t standing) {
+    return (standing >> kPlaceBits) & LowBits(kMoveBits);
+  }
+  static MIOPS_INLINE int Place(int64_t standing) { return standing & LowBits(kPlaceBits); }
+};
+
+}  // namespace miops::ctc_beam

@@ -1,0 +1,1 @@
+miops_sources(COMMON layout.cc shard.cc)

@@ -1,0 +1,193 @@
+// Lists the n-grams of a KenLM trie.
+//
+// Each order is an array of bit-packed records: a word, the weights, and a link to the first child
+// in the next order. A record's children end where those of the next record start, so one more
+// record closes the array. A child puts its word before its parent's n-gram, just as a key grows.
+//
+// A quantized trie holds indices into tables of weights. A compressed one holds only the low bits
+// of each link, and for each value of the high bits the first record that reaches it.
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "language_model/kenlm.h"
+
+namespace miops::language_model {
+namespace {
+
+template <class T>
+std::vector<T> ReadArray(Input& input, size_t size) {
+  std::vector<T> array;
+  while (array.size() < size) array.push_back(input.Read<T>());
+  return array;
+}
+
+// Reads fields of up to 32 bits, from the lowest bit. Eight bytes must follow the last field.
+class BitFields {
+ public:
+  explicit BitFields(std::string_view bytes) : bytes_(bytes) {}
+
+  uint32_t Next(int width) {
+    uint64_t window;
+    memcpy(&window, &bytes_[position_ / 8], sizeof(window));
+    window >>= position_ % 8;
+    position_ += width;
+    return window & ((uint64_t{1} << width) - 1);
+  }
+
+ private:
+  std::string_view bytes_;
+  uint64_t position_ = 0;
+};
+
+// How one weight of one order is stored.
+struct Coding {
+  float Next(BitFields& fields) const {
+    const uint32_t bits = fields.Next(width);
+    if (!quantized.empty()) return quantized[bits];
+    return BitCast<float>(width == 31 ? bits | 1u << 31 : bits);
+  }
+
+  int width;  // A probability's 31 bits lack its sign. The last order's back-off has none.
+  std::vector<float> quantized = {};
+};
+
+struct Codings {
+  Coding score{31}, back_off{32};
+};
+
+struct Links {
+  int low_width = 0;
+  std::vector<uint64_t> first_records = {0};  // For each value of the high bits.
+};
+
+class TrieReader {
+ public:
+  TrieReader(Input& input, bool is_quantized, bool is_compressed, Model& model)
+      : input_(input), is_quantized_(is_quantized), is_compressed_(is_compressed), model_(model) {}
+
+  void Read() {
+    const uint64_t words_but_unknown = input_.Read<uint64_t>();
+    Require(words_but_unknown < Count(1), "vocabulary");
+    input_.Skip(Count(1) * sizeof(uint64_t));  // The words' hashes.
+    const std::vector<Codings> codings = ReadCodings();
+    ReadUnigrams(words_but_unknown + 1);
+    for (int order = 2; order <= model_.order(); ++order) ReadOrder(order, codings[order - 2]);
+  }
+
+ private:
+  uint64_t Count(int order) const { return model_.counts[order - 1]; }
+
+  // For each order from 2.
+  std::vector<Codings> ReadCodings() {
+    constexpr int kMostBits = 25;
+    std::vector<Codings> codings(model_.order() - 1);
+    codings.back().back_off.width = 0;
+    if (!is_quantized_) return codings;
+
+    const auto header = ReadArray<uint8_t>(input_, 8);
+    const auto read_table = [&](int width) {
+      Require(width >= 1 && width <= kMostBits, "quantization");
+      return Coding{width, ReadArray<float>(input_, size_t{1} << width)};
+    };
+    for (Codings& of_order : codings) {
+      of_order.score = read_table(header[1]);
+      if (&of_order != &codings.back()) of_order.back_off = read_table(header[2]);
+    }
+    return codings;
+  }
+
+  void ReadUnigrams(uint64_t words) {
+    struct Unigram {
+      float score, back_off;
+      uint64_t link;
+    };
+    for (uint64_t id = 0; id < Count(1) + 2; ++id) {
+      const auto unigram = input_.Read<Unigram>();
+      if (id < words) model_.unigrams.push_back(FromLog10(unigram.score, unigram.back_off));
+      if (id <= Count(1)) links_.push_back(unigram.link);
+    }
+  }
+
+  // KenLM takes off as many high bits as saves most room, up to a limit that the file gives.
+  int HighWidth(uint64_t records, uint64_t last_link) const {
+    const int width = std::bit_width(last_link);
+    const auto cost = [&](int high) {
+      return static_cast<int64_t>(64 * (last_link >> (width - high)) - records * high);
+    };
+    int best = 0;
+    for (int high = 1; high <= Min(width, most_high_bits_); ++high) {
+      if (cost(high) < cost(best)) best = high;
+    }
+    return best;
+  }
+
+  Links ReadLinks(int order) {
+    if (order == model_.order()) return {};
+    const uint64_t last_link = Count(order + 1);
+    Links links{static_cast<int>(std::bit_width(last_link))};
+    if (!is_compressed_) return links;
+
+    const size_t padding = -input_.offset() % 8;
+    const auto header = ReadArray<uint8_t>(input_, padding + 8);
+    if (order == 2) most_high_bits_ = header[1];
+    links.low_width -= HighWidth(Count(order) + 1, last_link);
+    links.first_records = ReadArray<uint64_t>(input_, (last_link >> links.low_width) + 1);
+    input_.Skip(7 - padding);
+    return links;
+  }
+
+  void ReadOrder(int order, const Codings& codings) {
+    const uint64_t count = Count(order);
+    const std::vector<uint64_t> first_children = std::exchange(links_, {});
+    Require(first_children.front() == 0 && first_children.back() == count &&
+                std::ranges::is_sorted(first_children),
+            "links");
+    const Links links = ReadLinks(order);
+    const int word_width = std::bit_width(Count(1));
+    const int width = word_width + codings.score.width + codings.back_off.width + links.low_width;
+    BitFields fields(input_.Take(CeilDiv((count + 1) * width, 8) + 8));
+
+    const size_t first_parent = order == 2 ? 0 : model_.ngrams.size() - Count(order - 1);
+    uint64_t parent = 0, high_bits = 0;
+    for (uint64_t record = 0; record <= count; ++record) {
+      const uint32_t word = fields.Next(word_width);
+      const auto [score, back_off] = NextWeights(fields, codings);
+      if (order < model_.order()) {
+        const auto& firsts = links.first_records;
+        while (high_bits + 1 < firsts.size() && firsts[high_bits + 1] <= record) ++high_bits;
+        links_.push_back(high_bits << links.low_width | fields.Next(links.low_width));
+      }
+      if (record == count) break;
+
+      Require(word < model_.unigrams.size(), "n-grams");
+      while (first_children[parent + 1] <= record) ++parent;
+      const uint64_t key = order == 2 ? parent : model_.ngrams[first_parent + parent].key;
+      model_.AddNgram(ctc_beam::WithEarlierWord(key, word), FromLog10(score, back_off));
+    }
+  }
+
+  // In log10.
+  std::pair<float, float> NextWeights(BitFields& fields, const Codings& codings) const {
+    if (is_quantized_) {
+      const float back_off = codings.back_off.Next(fields);
+      return {codings.score.Next(fields), back_off};
+    }
+    const float score = codings.score.Next(fields);
+    return {score, codings.back_off.Next(fields)};
+  }
+
+  Input& input_;
+  bool is_quantized_, is_compressed_;
+  int most_high_bits_ = 0;
+  std::vector<uint64_t> links_;  // Of the order that was read last.
+  Model& model_;
+};
+
+}  // namespace
+
+void ReadKenlmTrie(Input& input, bool is_quantized, bool is_compressed, Model& model) {
+  TrieReader(input, is_quantized, is_compressed, model).Read();
+}
+
+}  // namespace miops::language_model

@@ -1,0 +1,47 @@
+#include "language_model/model.h"
+
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+namespace miops::language_model {
+namespace {
+
+BadFile TooMany() {
+  return BadFile("a model may have at most " + std::to_string(kMaxNgrams / 1'000'000) +
+                 " million n-grams, and this has more. Prune it");
+}
+
+}  // namespace
+
+Weights FromLog10(float score, float back_off) {
+  const Weights weights{static_cast<float>(score * std::numbers::ln10),
+                        static_cast<float>(back_off * std::numbers::ln10)};
+  if (!(weights.score < INFINITY)) throw BadFile("a log probability is NaN or +inf");
+  if (!std::isfinite(weights.back_off)) throw BadFile("a back-off weight is NaN or infinite");
+  return weights;
+}
+
+void Model::Announce(uint64_t count) {
+  if (order() == kMaxOrder) {
+    throw BadFile("a model's order may be at most " + std::to_string(kMaxOrder));
+  }
+  if (count > kMaxNgrams - std::reduce(counts.begin(), counts.end())) throw TooMany();
+  counts.push_back(count);
+}
+
+// Each growth copies the n-grams, so the steps are long and the last ends at the header's count.
+// That count alone gets no memory: a step is a multiple of what the file has really held.
+void Model::MakeRoom() {
+  constexpr uint64_t kLongestStep = 8, kFirstRoom = 1024;
+  if (ngrams.size() >= kMaxNgrams) throw TooMany();
+  uint64_t room = std::reduce(counts.begin() + 1, counts.end());
+  room += room / 64;  // For the suffixes that a probing binary adds and does not count.
+  if (room <= ngrams.size()) room = 2 * ngrams.size() + 1;
+  while (room > kLongestStep * Max<uint64_t>(ngrams.size(), kFirstRoom)) {
+    room = CeilDiv(room, kLongestStep);
+  }
+  ngrams.reserve(Min(room, kMaxNgrams));
+}
+
+}  // namespace miops::language_model

@@ -1,0 +1,30 @@
+// A class with its score in one frame, and the order in which decoders prefer classes.
+#pragma once
+
+#include <type_traits>
+
+#include "platform/portable.h"
+
+namespace miops::sequence {
+
+template <class Real>
+struct ScoredClass {
+  Real score;
+  // As wide as the score, so that a shuffle moves no padding.
+  std::conditional_t<sizeof(Real) == 8, int64_t, int32_t> label;
+
+  // A tie goes to the lower class.
+  MIOPS_INLINE bool IsBetterThan(const ScoredClass& other) const {
+    return score > other.score || (score == other.score && label < other.label);
+  }
+};
+
+// The same order. Calling IsBetterThan here would change the machine code of greedy decoding.
+struct Better {
+  template <class Real>
+  MIOPS_INLINE ScoredClass<Real> operator()(ScoredClass<Real> a, ScoredClass<Real> b) const {
+    return Select(a.score > b.score || (a.score == b.score && a.label < b.label), a, b);
+  }
+};
+
+}  // namespace miops::sequence

@@ -1,0 +1,1 @@
+miops_sources(COMMON operands.cc GPU softmax.hip)

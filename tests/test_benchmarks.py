@@ -1,0 +1,41 @@
+"""Every benchmark runs, on tiny inputs. The figures mean nothing, but the results must agree."""
+
+import re
+
+import pytest
+from harness import QUICK_CPU, ROOT, python
+
+SHRUNK = """
+import sys
+sys.path.insert(0, sys.argv.pop(1))
+import beam, cat, ctc, elementwise, encoder, measure, run, shapes, transcripts
+
+tiny = ctc.SHAPES["tiny"]
+measure.SECONDS = 0
+ctc.NAMES = ctc.ALIGNED_NAMES = ["tiny"]
+ctc.SWEEP, ctc.FRAMES_AND_SCALES = [tiny], [(20, 1)]
+ctc.RAGGED = [(tiny, 8)]
+elementwise.SIZE, elementwise.STEP_SIZES = 2048, [1024, 2048]
+shapes.SIZE, shapes.DTYPES = 64, ["float32"]
+cat.DTYPES = ["float32"]
+cat.CASES = 2 * [("small", (5, None), [3, 1])]
+cat.MODEL_SHAPES, cat.OPERAND_COUNTS = cat.CASES[:1], [3]
+encoder.SHAPE, encoder.WIDTH, encoder.LAYERS = tiny._replace(rows=32), 16, 1
+beam.ROWS, beam.ROUNDS = 2, 1
+transcripts.SEEDS, transcripts.HOURS = [0], (0.02,)
+sys.argv += run.SECTIONS
+run.main()
+"""
+
+
+@pytest.mark.slow
+def test_every_section_writes_its_tables_and_the_chart_reads_them(tmp_path):
+    page, picture = tmp_path / "results.md", tmp_path / "chart.png"
+    python("-c", SHRUNK, ROOT / "benchmarks", "--page", page, env=QUICK_CPU)
+    written, published = (
+        set(re.findall("(?m)^## (.*)", path.read_text()))
+        for path in (page, ROOT / "docs/results-h100.md")
+    )
+    assert published - written == {"CTC wall time", "CTC temporary memory"}  # Only for GPUs.
+    python(ROOT / "benchmarks/chart.py", ROOT / "docs/results-h100.md", picture)
+    assert picture.read_bytes().startswith(b"\x89PNG")
