@@ -9,7 +9,8 @@
 //    hypothesis takes the blank, and the frame is done.
 // 2. Each hypothesis offers "candidates". It "stays", through a blank or its last label again. It
 //    also "grows" by each token that is within reach before the model is asked. If it would grow
-//    into another hypothesis of the beam, those paths join that one's staying instead.
+//    into another hypothesis of the beam, those paths join that one's staying instead. "Move" 0
+//    stays, and move `1 + i` grows by token i.
 // 3. A candidate is dropped if it is more than the threshold below the leader's own offer: the
 //    better of its staying and its growing by the first token.
 // 4. The best candidates are the next beam. If there are too many, a "dominated" one goes after all
@@ -34,8 +35,8 @@ Number MostTokens(Number classes, Number beam_size) {
   return Min(classes - 1, Max(beam_size, Number{kForNarrowBeams}));
 }
 
-// A label, and the link before it. Link `frame * beam_size + place` is written when a hypothesis
-// grows into that place. A negative link, `~place`, stands for the labels of the given state.
+// A label, and the link before it. A hypothesis takes a new one each time it grows, so a row needs
+// at most `beam_size` a frame. A negative link, `~place`, stands for the labels of the given state.
 struct Link {
   int32_t previous, label;
 };
@@ -76,7 +77,7 @@ struct Problem {
   int32_t* labels;   // [row, nbest, max_labels]
   void* scores;      // [row, nbest, 3] real: the whole score, CTC's and the model's
 
-  Link* links;        // [row, frame, place], scratch
+  Link* links;        // [row, frames * beam_size], scratch
   void* tokens;       // Scratch of a GPU's. See gpu.h.
   Hypothesis* beams;  // The same.
 

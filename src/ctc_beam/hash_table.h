@@ -66,6 +66,13 @@ struct HashTable {
   const uint32_t* words;
   uint32_t bucket_count;
 
+  // Starts a CPU's loads for a later Find. GCC would drop a call that it had not inlined.
+  [[gnu::always_inline]] void Prefetch(uint64_t key) const {
+    for (const int64_t bucket : BucketsOf(key, bucket_count).at) {
+      __builtin_prefetch(words + bucket * kWordsPerBucket);
+    }
+  }
+
   MIOPS_INLINE Found Find(uint64_t key) const {
     const Buckets buckets = BucketsOf(key, bucket_count);
     // Masks take the place of branches, which a CPU would mispredict.

@@ -4,6 +4,8 @@
 // by the best that it can still become.
 #pragma once
 
+#include <optional>
+
 #include "ctc_beam/model.h"
 #include "ctc_beam/phrases.h"
 #include "platform/math.h"
@@ -14,6 +16,9 @@ namespace miops::ctc_beam {
 struct Piece {
   uint64_t key, factor;
   uint32_t next, word;
+
+  // The key of a word that this piece extends.
+  MIOPS_INLINE uint64_t After(uint64_t word_key) const { return word_key * factor + key; }
 };
 constexpr int kMaxPieces = 64;
 
@@ -36,19 +41,24 @@ struct Weights {
   }
 };
 
-struct Language {
-  // Of the closed words.
+struct ClosedWords {
   double lm_score, bonus;
   uint64_t text, match;
   Context context;
   uint32_t counted;  // The words or tokens that earn the word bonus.
+};
 
-  // Of the open word.
-  uint64_t word;
-  uint32_t word_id;
+struct OpenWord {
+  uint64_t key;
+  uint32_t id;
   float outlook;  // What the model may give it.
   float credit;
   uint32_t is_phrase_word;
+};
+
+struct Language {
+  ClosedWords closed;
+  OpenWord open;
 };
 
 class Scorer {
@@ -56,100 +66,119 @@ class Scorer {
   MIOPS_INLINE Scorer(const Tables& tables, const Weights& weights)
       : tables_(tables), model_(tables.model), phrases_(tables.phrases), weights_(weights) {}
 
+  const Tables& tables() const { return tables_; }
+
   MIOPS_INLINE Language Start() const {
     Language language{};
     MIOPS_UNROLL
-    for (uint32_t& word : language.context.at) word = kNoWord;
-    language.context.at[0] = model_.begin;
+    for (uint32_t& word : language.closed.context.at) word = kNoWord;
+    language.closed.context.at[0] = model_.begin;
     return language;
   }
 
   MIOPS_INLINE void Append(Language& language, int label) const {
     if (!tables_.Exist()) return;
     Piece piece = LoadRecord<Piece>(tables_.spellings, label);
-    if (model_.counts_tokens) Count(language, piece.word);
+    if (model_.counts_tokens) Count(language.closed, piece.word);
     MIOPS_NO_UNROLL
     for (int i = 0; i < kMaxPieces; ++i) {
-      if (piece.key != 0) Spell(language, piece);
+      if (piece.key != 0) {
+        language.open = LookUp(piece.After(language.open.key), language.closed.match);
+      }
       if (piece.next == 0 || piece.next >= tables_.piece_count) break;
       piece = LoadRecord<Piece>(tables_.spellings, piece.next);
       CloseWord(language);
     }
   }
 
+  // A label's one piece, if appending it does no more than extend the open word.
+  std::optional<Piece> OnlyPieceOf(int label) const {
+    if (!tables_.Exist()) return Piece{};
+    const Piece piece = LoadRecord<Piece>(tables_.spellings, label);
+    if (model_.counts_tokens || piece.key == 0 || piece.next != 0) return std::nullopt;
+    return piece;
+  }
+
+  // The open word of that key, after that match.
+  MIOPS_INLINE OpenWord LookUp(uint64_t key, uint64_t match) const {
+    OpenWord open{};
+    open.key = key;
+    Found in_phrases{};
+    if (phrases_.Exist()) {
+      in_phrases = phrases_.Find(0, key);
+      open.is_phrase_word = (in_phrases.second & kIsPhraseWord) != 0;
+      open.credit = in_phrases.FirstAsFloat();
+      if (match != 0) open.credit = Max(open.credit, phrases_.Find(match, key).FirstAsFloat());
+    }
+    if (model_.CountsWords()) {
+      const Found known = model_.words.Find(key);
+      const float as_unknown = model_.UnigramOf(kUnknown).score + weights_.unknown_score;
+      const float as_known = Blend(known.exists, known.FirstAsFloat(), -kInfinity<float>);
+      const float as_phrase_word =
+          Blend(in_phrases.exists, model_.UnigramOf(model_.stand_in).score, -kInfinity<float>);
+      open.outlook = Max(as_unknown, Max(as_known, as_phrase_word));
+      open.id = known.second;
+    }
+    return open;
+  }
+
   // As if the input ended here.
   MIOPS_INLINE void End(Language& language) const {
     CloseWord(language);
-    language.credit = 0;
+    language.open.credit = 0;
     if (model_.order > 0 && model_.end != kNoWord) {
-      language.lm_score += model_.Score(language.context, model_.end);
+      language.closed.lm_score += model_.Score(language.closed.context, model_.end);
     }
   }
 
   // What is added to the CTC score.
-  MIOPS_INLINE double Total(const Language& language) const {
-    const bool has_open_word = model_.CountsWords() && language.word != 0;
+  MIOPS_INLINE double Total(const ClosedWords& closed, const OpenWord& open) const {
+    const bool has_open_word = model_.CountsWords() && open.key != 0;
     // A weight of 0 ignores even a score of -inf.
-    const double of_model =
-        weights_.lm == 0 ? 0 : weights_.lm * (language.lm_score + language.outlook);
-    return of_model + weights_.word_bonus * (language.counted + has_open_word) + language.bonus +
-           language.credit;
+    const double of_model = weights_.lm == 0 ? 0 : weights_.lm * (closed.lm_score + open.outlook);
+    return of_model + weights_.word_bonus * (closed.counted + has_open_word) + closed.bonus +
+           open.credit;
+  }
+  MIOPS_INLINE double Total(const Language& language) const {
+    return Total(language.closed, language.open);
   }
 
   // Equal for two hypotheses to which any further labels add the same.
+  MIOPS_INLINE uint64_t FutureOf(const ClosedWords& closed, const OpenWord& open,
+                                 int last_label) const {
+    const uint64_t closed_key = model_.KeyOf(closed.context) ^ closed.match;
+    return FollowedBy(closed_key ^ open.key, static_cast<uint32_t>(last_label));
+  }
   MIOPS_INLINE uint64_t FutureOf(const Language& language, int last_label) const {
-    const uint64_t closed = model_.KeyOf(language.context) ^ language.match;
-    return FollowedBy(closed ^ language.word, static_cast<uint32_t>(last_label));
+    return FutureOf(language.closed, language.open, last_label);
   }
 
  private:
-  MIOPS_INLINE void Count(Language& language, uint32_t id, bool is_excused = false) const {
+  MIOPS_INLINE void Count(ClosedWords& closed, uint32_t id, bool is_excused = false) const {
     const bool pays = id == kUnknown && !is_excused;
-    language.lm_score += model_.Score(language.context, id) + (pays ? weights_.unknown_score : 0);
-    language.context.Push(id);
-    language.counted += 1;
-  }
-
-  MIOPS_INLINE void Spell(Language& language, const Piece& piece) const {
-    language.word = language.word * piece.factor + piece.key;
-    Found in_phrases{};
-    if (phrases_.Exist()) {
-      in_phrases = phrases_.Find(0, language.word);
-      language.is_phrase_word = (in_phrases.second & kIsPhraseWord) != 0;
-      language.credit = in_phrases.FirstAsFloat();
-      if (language.match != 0) {
-        const Found in_match = phrases_.Find(language.match, language.word);
-        language.credit = Max(language.credit, in_match.FirstAsFloat());
-      }
-    }
-    if (model_.CountsWords()) {
-      const Found known = model_.words.Find(language.word);
-      const float as_unknown = model_.UnigramOf(kUnknown).score + weights_.unknown_score;
-      const float as_known = known.exists ? known.FirstAsFloat() : -kInfinity<float>;
-      const float as_phrase_word =
-          in_phrases.exists ? model_.UnigramOf(model_.stand_in).score : -kInfinity<float>;
-      language.outlook = Max(as_unknown, Max(as_known, as_phrase_word));
-      language.word_id = known.second;
-    }
+    closed.lm_score += model_.Score(closed.context, id) + (pays ? weights_.unknown_score : 0);
+    closed.context.Push(id);
+    closed.counted += 1;
   }
 
   MIOPS_INLINE void CloseWord(Language& language) const {
-    if (language.word == 0) return;
+    ClosedWords& closed = language.closed;
+    OpenWord& open = language.open;
+    if (open.key == 0) return;
     if (model_.CountsWords()) {
-      const bool is_excused = language.word_id == kUnknown && language.is_phrase_word;
-      Count(language, is_excused ? model_.stand_in : language.word_id, is_excused);
+      const bool is_excused = open.id == kUnknown && open.is_phrase_word;
+      Count(closed, is_excused ? model_.stand_in : open.id, is_excused);
     }
     Found rewards{};
     if (phrases_.Exist()) {
-      language.match =
-          language.is_phrase_word ? phrases_.MatchAfter(language.match, language.word) : 0;
-      if (language.match != 0) rewards = phrases_.table.Find(language.match + kRewardsOffset);
+      closed.match = open.is_phrase_word ? phrases_.MatchAfter(closed.match, open.key) : 0;
+      if (closed.match != 0) rewards = phrases_.table.Find(closed.match + kRewardsOffset);
     }
-    language.bonus += rewards.FirstAsFloat();
-    language.credit = rewards.SecondAsFloat();
-    language.text = FollowedBy(language.text, language.word);
-    language.word = 0;
-    language.outlook = 0;
+    closed.bonus += rewards.FirstAsFloat();
+    closed.text = FollowedBy(closed.text, open.key);
+    open.credit = rewards.SecondAsFloat();
+    open.key = 0;
+    open.outlook = 0;
   }
 
   const Tables& tables_;

@@ -33,8 +33,8 @@ struct Ending {
     scorer.End(language);
     const double score = self.total + scorer.Total(language);
     return {.score = score > kImpossible ? score : kImpossible,
-            .lm_score = language.lm_score,
-            .text = has_text ? language.text : self.key};
+            .lm_score = language.closed.lm_score,
+            .text = has_text ? language.closed.text : self.key};
   }
 };
 

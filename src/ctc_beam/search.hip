@@ -162,7 +162,7 @@ class RowSearch {
 
       const float floor = gaps.FloorBelow(Max(shared_.leader_gaps[0], shared_.leader_gaps[1]));
       if (candidate.is_offered && candidate.gap >= floor) {
-        const int64_t standing = Standing::Of(candidate.gap, move, place);
+        const int64_t standing = Standing::Of(candidate.gap, move * kMaxBeam + place);
         if (standing < to_beat) pool.Add(standing, candidate.future);
       }
       __syncthreads();
@@ -183,8 +183,9 @@ class RowSearch {
       if (shared_.tokens[i].label == last) last_score = shared_.tokens[i].score;
     }
     const int parent = PlaceOf(self.parent_key);
+    const double from_parent = parent >= 0 ? Growing(beam_[parent], last, last_score) : kImpossible;
     const Stay stay =
-        Stay::Of<Real>(self, parent >= 0 ? &beam_[parent] : nullptr, blank_score_, last_score);
+        Stay::Of<Real>(self.total + blank_score_, self.in_label + last_score, from_parent);
     shared_.stays[place] = stay;
     return {.gap = gaps.Of(stay.total + scorer_.Total(self.language)),
             .is_offered = true,
@@ -213,13 +214,15 @@ class RowSearch {
   }
 
   MIOPS_DEVICE void Fill(int frame, int64_t standing) const {
-    const int source = Standing::Place(standing), move = Standing::Move(standing);
+    const int serial = Standing::Serial(standing);
+    const int move = serial / kMaxBeam, source = serial % kMaxBeam;
     Hypothesis self = beam_[source];
     if (move == 0) {
       shared_.stays[source].ApplyTo(self, blank_score_);
     } else {
       const Token token = shared_.tokens[move - 1];
-      Grow(self, token, scorer_, problem_.LinksOf(row_), frame * problem_.beam_size + own_);
+      Grow(self, token, problem_.LinksOf(row_), frame * problem_.beam_size + own_);
+      scorer_.Append(self.language, token.label);
     }
     next_beam_[own_] = self;
   }

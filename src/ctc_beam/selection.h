@@ -4,51 +4,37 @@
 #include <algorithm>
 #include <bit>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "ctc_beam/step.h"
+#include "platform/threads.h"
 
 namespace miops::ctc_beam {
 
 class Selection {
  public:
   explicit Selection(int most_candidates)
-      : standings_(new int64_t[most_candidates]),
+      : standings_(new int64_t[most_candidates + kCpuLanes]),
         futures_(new uint64_t[most_candidates]),
         best_of_future_(new int32_t[SlotsFor(most_candidates)]) {}
 
-  void Start(float floor) {
-    floor_ = floor;
-    count_ = 0;
-  }
-
-  void Offer(float gap, int move, int place, uint64_t future) {
-    standings_[count_] = Standing::Of(gap, move, place);  // Overwritten unless it counts.
-    futures_[count_] = future;
-    count_ += gap >= floor_;
-  }
-
-  // Returns how many there are.
-  int KeepBest(int beam_size, bool compares_futures) {
-    if (count_ > beam_size && compares_futures) MarkDominated();
-    int64_t* standings = standings_.get();
-    if (count_ > beam_size) std::nth_element(standings, standings + beam_size, standings + count_);
-    const int size = Min(count_, beam_size);
-    // Counting vectorises, and has no branch to mispredict, so it beats a sort at these sizes.
-    for (int i = 0; i < size; ++i) {
-      int64_t place = 0;
-      for (int j = 0; j < size; ++j) place += standings[j] < standings[i];
-      kept_[place] = standings[i];
+  // Starts again, with the candidates that reach the floor. The gaps are by serial number.
+  void Take(std::span<const float> gaps, float floor) {
+    int64_t* const standings = standings_.get();
+    int count = 0;
+    for (int serial = 0; serial < std::ssize(gaps); ++serial) {
+      standings[count] = Standing::Of(gaps[serial], serial);
+      count += gaps[serial] >= floor;
     }
-    return size;
+    count_ = count;
   }
 
-  int64_t Kept(int place) const { return kept_[place]; }
+  int size() const { return count_; }
 
- private:
-  static uint32_t SlotsFor(int count) { return std::bit_ceil(4u * count); }
-
-  void MarkDominated() {
+  template <class FutureOfSerial>
+  void MarkDominated(FutureOfSerial future_of) {
+    for (int i = 0; i < count_; ++i) futures_[i] = future_of(Standing::Serial(standings_[i]));
     const uint32_t mask = SlotsFor(count_) - 1;
     std::fill_n(best_of_future_.get(), mask + 1, -1);
     for (int i = 0; i < count_; ++i) {
@@ -66,11 +52,32 @@ class Selection {
     }
   }
 
+  // The serial numbers of the best, in order.
+  std::span<const int> Best(int beam_size) {
+    int64_t* const standings = standings_.get();
+    if (count_ > beam_size) std::nth_element(standings, standings + beam_size, standings + count_);
+    const int size = Min(count_, beam_size);
+    // Counting has no branch to mispredict, so it beats a sort at these sizes. What fills up the
+    // last vector comes to lie just past the end.
+    std::fill_n(standings + size, kCpuLanes, Standing::kAfterAll);
+    for (int first = 0; first < size; first += kCpuLanes) {
+      int64_t places[kCpuLanes] = {};
+      for (int other = 0; other < size; ++other) {
+#pragma GCC unroll 1
+        for (int i = 0; i < kCpuLanes; ++i) places[i] += standings[other] < standings[first + i];
+      }
+      for (int i = 0; i < kCpuLanes; ++i) best_[places[i]] = Standing::Serial(standings[first + i]);
+    }
+    return {best_, best_ + size};
+  }
+
+ private:
+  static uint32_t SlotsFor(int count) { return std::bit_ceil(4u * count); }
+
   std::unique_ptr<int64_t[]> standings_;
   std::unique_ptr<uint64_t[]> futures_;
   std::unique_ptr<int32_t[]> best_of_future_;  // A hash table of candidates.
-  int64_t kept_[kMaxBeam];
-  float floor_ = 0;
+  int best_[kMaxBeam + 1];
   int count_ = 0;
 };
 

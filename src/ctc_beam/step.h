@@ -9,8 +9,8 @@ constexpr double kImpossible = -kInfinity<double>;
 
 template <class Real>
 MIOPS_INLINE double LogAdd(double a, double b) {
-  if (Min(a, b) == kImpossible) return Max(a, b);
-  return Max(a, b) + Log1pOfUnit(ExpOfMinusAbs(static_cast<Real>(a - b)));
+  const double sum = Max(a, b) + Log1pOfUnit(ExpOfMinusAbs(static_cast<Real>(a - b)));
+  return Min(a, b) == kImpossible ? Max(a, b) : sum;
 }
 
 // The paths that grow by a token. A repeated label needs a blank before it.
@@ -22,13 +22,11 @@ MIOPS_INLINE double Growing(const Hypothesis& parent, int label, double score) {
 struct Stay {
   double total, in_label;
 
-  // `last_score` is impossible unless its last label is a token. `parent` may be null.
+  // From its paths that take a blank, those that repeat its last label, and its parent's that grow.
   template <class Real>
-  static MIOPS_INLINE Stay Of(const Hypothesis& self, const Hypothesis* parent, double blank_score,
-                              double last_score) {
-    double in_label = self.in_label + last_score;
-    if (parent) in_label = LogAdd<Real>(in_label, Growing(*parent, self.last, last_score));
-    return {.total = LogAdd<Real>(self.total + blank_score, in_label), .in_label = in_label};
+  static MIOPS_INLINE Stay Of(double by_blank, double by_repeat, double from_parent) {
+    const double in_label = LogAdd<Real>(by_repeat, from_parent);
+    return {.total = LogAdd<Real>(by_blank, in_label), .in_label = in_label};
   }
 
   MIOPS_INLINE void ApplyTo(Hypothesis& self, double blank_score) const {
@@ -42,10 +40,10 @@ MIOPS_INLINE void TakeBlank(Hypothesis& self, double blank_score) {
   Stay{.total = self.total + blank_score, .in_label = kImpossible}.ApplyTo(self, blank_score);
 }
 
-// Turns a copy of the parent into its child, which takes the row's link of that number.
+// Turns a copy of the parent into its child, apart from the language. The child takes the row's
+// link of that number.
 template <class Real>
-MIOPS_INLINE void Grow(Hypothesis& self, sequence::ScoredClass<Real> token, const Scorer& scorer,
-                       Link* links, int link) {
+MIOPS_INLINE void Grow(Hypothesis& self, sequence::ScoredClass<Real> token, Link* links, int link) {
   const int label = static_cast<int>(token.label);
   links[link] = {.previous = self.link, .label = label};
   self.link = link;
@@ -55,7 +53,6 @@ MIOPS_INLINE void Grow(Hypothesis& self, sequence::ScoredClass<Real> token, cons
   self.key = FollowedBy(self.key, label);
   self.last = label;
   self.length += 1;
-  scorer.Append(self.language, label);
 }
 
 // Ranks are compared in float32, as gaps from the leader's rank with the frame's best score added.
@@ -65,7 +62,7 @@ class Gaps {
                     double threshold)
       : base_(leader.total + leader_language + best_score),
         // A large credit must not push out the rivals that win if its phrase is left unfinished.
-        width_(Max(threshold, leader.language.credit + threshold / 2)) {}
+        width_(Max(threshold, leader.language.open.credit + threshold / 2)) {}
 
   // -inf only for an impossible candidate.
   MIOPS_INLINE float Of(double rank) const {
@@ -87,22 +84,20 @@ class Gaps {
 };
 
 // A candidate as one number, of which the least is the best. From the top, its bits say whether it
-// is dominated, its gap, its move and its place. Move 0 stays, and move `1 + i` grows by token i.
+// is dominated, its gap, and its serial number, which counts candidates in the order that ties
+// take.
 struct Standing {
-  static constexpr int kPlaceBits = 8, kMoveBits = 9, kGapShift = kPlaceBits + kMoveBits;
-  static constexpr int64_t kDominated = int64_t{1} << (kGapShift + 32);
+  static constexpr int kSerialBits = 17;  // Each place can stay, or grow by kMaxBeam tokens.
+  static constexpr int64_t kDominated = int64_t{1} << (kSerialBits + 32);
   static constexpr int64_t kAfterAll = 2 * kDominated;
 
-  static MIOPS_INLINE int64_t Of(float gap, int move, int place) {
+  static MIOPS_INLINE int64_t Of(float gap, int serial) {
     // Floats of one sign are in the order of their bits. Adding 0 turns -0 into 0.
     const uint32_t bits = BitCast<uint32_t>(gap + 0.0f);
     const uint32_t falling = bits >> 31 ? bits : bits ^ 0x7fffffff;
-    return int64_t{falling} << kGapShift | move << kPlaceBits | place;
+    return int64_t{falling} << kSerialBits | serial;
   }
-  static MIOPS_INLINE int Move(int64_t standing) {
-    return (standing >> kPlaceBits) & LowBits(kMoveBits);
-  }
-  static MIOPS_INLINE int Place(int64_t standing) { return standing & LowBits(kPlaceBits); }
+  static MIOPS_INLINE int Serial(int64_t standing) { return standing & LowBits(kSerialBits); }
 };
 
 }  // namespace miops::ctc_beam

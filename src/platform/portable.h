@@ -52,6 +52,12 @@ MIOPS_INLINE constexpr T Select(bool condition, T a, T b) {
   return condition ? a : b;
 }
 
+// The same by a mask, for a condition that a CPU cannot predict. Its compiler would use a branch.
+MIOPS_INLINE float Blend(bool condition, float a, float b) {
+  const uint32_t mask = -uint32_t{condition};
+  return BitCast<float>((BitCast<uint32_t>(a) & mask) | (BitCast<uint32_t>(b) & ~mask));
+}
+
 template <class T>
 MIOPS_INLINE constexpr T Min(T a, T b) {
   return b < a ? b : a;

@@ -134,6 +134,18 @@ def test_the_kernel_and_the_reference_can_take_each_others_state():
         jax.tree.map(functools.partial(assert_close, atol=2e-5), result[:-1], whole[:-1])
 
 
+@pytest.mark.parametrize("kept", [(), ("lm",), ("phrases",)], ids=str)
+def test_a_stream_may_go_on_without_its_model_or_its_phrases(kept):
+    logits, sizes = normal(5, (4, 16, 9), scale=4), {"beam_size": 6, "nbest": 6}
+    state = jax_miops.ctc_beam_search(logits[:, :8], max_labels=16, **language(9), **sizes).state
+    check(logits[:, 8:], [8, 3, 2, 1], kept, state=np.asarray(state), **sizes)
+
+
+@pytest.mark.boundary
+def test_a_row_with_more_words_than_the_cpu_remembers():
+    check(normal(6, (1, 50, 31)), [50], beam_size=12, nbest=12, beam_threshold=np.inf)
+
+
 @pytest.mark.boundary
 def test_no_table_or_state_can_crash_or_hang_the_search():
     logits, given = normal(5, (2, 6, 9)), language(9)

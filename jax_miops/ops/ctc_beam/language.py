@@ -25,7 +25,7 @@ class Weights(NamedTuple):
 
 class Scorer:
     def __init__(self, arrays: Sequence[np.ndarray], options: Options, weights: Weights) -> None:
-        self.weights = weights
+        self.weights = weights if options.model else weights._replace(word_bonus=0.0)
         self.pieces = arrays[0].view(tables.PIECE).tolist() if arrays else None
         self.model = options.model and Ngrams(arrays[1], arrays[2], arrays[3], options.model)
         self.counts_tokens = options.model is not None and options.model.counts_tokens
@@ -81,7 +81,7 @@ class Scorer:
         )
         model = self.word_model
         if model is None:
-            return language
+            return language._replace(outlook=0.0, word_id=tables.UNKNOWN)
         known = hashing.find(model.words, word)
         outlooks = [
             np.float32(float(model.unigrams[tables.UNKNOWN, 0]) + self.weights.unknown_score)

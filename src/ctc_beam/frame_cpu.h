@@ -1,0 +1,70 @@
+// Finds a frame's tokens on the CPU.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "ctc_beam/beam.h"
+#include "sequence/softmax_cpu.h"
+
+namespace miops::ctc_beam {
+
+template <class Real>
+struct Frame {
+  bool is_valid;  // False if it has NaN or +inf.
+  double blank_score;
+  std::span<const sequence::ScoredClass<Real>> tokens;  // Best first.
+
+  int Moves() const { return 1 + static_cast<int>(tokens.size()); }
+  sequence::ScoredClass<Real> TokenOf(int move) const { return tokens[move - 1]; }
+};
+
+template <class T>
+class FrameReader {
+  using Real = RealOf<T>;
+  using Token = sequence::ScoredClass<Real>;
+
+ public:
+  FrameReader(const Problem& problem, int64_t row)
+      : problem_(problem),
+        row_(row),
+        threshold_(problem.WeightsOf<Real>(row).threshold),
+        tokens_(problem.logits.classes) {}
+
+  // The tokens last until the next call.
+  Frame<Real> Read(int frame) {
+    const int classes = problem_.logits.classes, blank = problem_.blank;
+    const T* logits = problem_.logits.template Frame<T>(row_, frame);
+    const auto softmax = sequence::SoftmaxOf(logits, classes);
+    if (softmax.IsNan()) return {};
+    const Real threshold = threshold_;
+    Token* const tokens = tokens_.data();
+    int live = 0;
+    for (int label = 0; label < classes; ++label) {
+      const Real logit = Widen(logits[label]);
+      tokens[live] = {logit, label};  // Overwritten unless it counts, which saves a branch.
+      live += IsLive(logit, softmax.shift, threshold) & (label != blank);
+    }
+    const int count = Min(live, problem_.most_tokens);
+    const auto is_better = [](const Token& a, const Token& b) { return a.IsBetterThan(b); };
+    if (live > count) std::nth_element(tokens, tokens + count, tokens + live, is_better);
+    std::sort(tokens, tokens + count, is_better);
+
+    const auto score_of = [&](Real logit) {
+      return problem_.apply_softmax ? softmax.LogProbability(logit) : logit;
+    };
+    for (int i = 0; i < count; ++i) tokens[i].score = score_of(tokens[i].score);
+    return {.is_valid = true,
+            .blank_score = score_of(Widen(logits[blank])),
+            .tokens = {tokens, tokens + count}};
+  }
+
+ private:
+  const Problem& problem_;
+  const int64_t row_;
+  const Real threshold_;
+  std::vector<Token> tokens_;
+};
+
+}  // namespace miops::ctc_beam
