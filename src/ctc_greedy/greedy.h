@@ -22,10 +22,6 @@ struct Problem {
   sequence::Logits logits;
 };
 
-MIOPS_INLINE bool StartsLabel(const int32_t* winners, int frame, int blank) {
-  return winners[frame] != blank && (frame == 0 || winners[frame] != winners[frame - 1]);
-}
-
 // Each platform implements this.
 void Decode(Device device, const Problem& problem);
 

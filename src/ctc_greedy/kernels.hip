@@ -53,6 +53,10 @@ constexpr int kMaxPackThreads = 1024;
 // Each step over a row costs two barriers, so a thread takes several neighbouring frames.
 constexpr int kFramesPerThread = 4;
 
+MIOPS_INLINE bool StartsLabel(const int32_t* winners, int frame, int blank) {
+  return winners[frame] != blank && (frame == 0 || winners[frame] != winners[frame - 1]);
+}
+
 __global__ __launch_bounds__(kMaxPackThreads) void PackKernel(MIOPS_ARGUMENTS Problem problem) {
   using Shared = PerWave<int, kMaxPackThreads>;
   MIOPS_SHARED(Shared, shared);

@@ -26,14 +26,16 @@ def check(logits, lengths, blank=0):
 
 
 @pytest.mark.parametrize("blank", [0, -1])
-def test_every_dtype(dtype, blank):
-    logits, _, lengths, _ = random_batch(9, 30, 3, 1, dtype)
+@pytest.mark.parametrize("classes", [3, 33])
+def test_every_dtype(dtype, blank, classes):
+    logits, _, lengths, _ = random_batch(9, 30, classes, 1, dtype)
     check(logits, lengths, blank)
 
 
 @pytest.mark.boundary
 @pytest.mark.parametrize(
-    ("frames", "classes"), [(1, 2), (257, 5), (4097, 2), (9, 63), (9, 1025), (3, 9001)]
+    ("frames", "classes"),
+    [(1, 2), (257, 5), (4097, 2), (400, 31), (9, 32), (9, 63), (9, 1025), (3, 9001)],
 )
 def test_sizes_around_teams_and_blocks_with_ties(frames, classes):
     logits, _, lengths, _ = random_batch(3, frames, classes, 1)
@@ -43,8 +45,9 @@ def test_sizes_around_teams_and_blocks_with_ties(frames, classes):
 
 @pytest.mark.boundary
 @pytest.mark.parametrize("run", [on_kernels, in_float64])
-def test_a_nan_in_a_real_frame_or_a_bad_length_marks_its_row(run):
-    logits = np.tile(np.float32([0, 9, 0]), (7, 2, 1))
+@pytest.mark.parametrize("classes", [3, 33])
+def test_a_nan_in_a_real_frame_or_a_bad_length_marks_its_row(run, classes):
+    logits = np.tile(9 * np.eye(classes, dtype=np.float32)[1], (7, 2, 1))
     logits[0, 0, 0], logits[1, 1, 2], logits[2, 1] = np.nan, np.nan, np.nan
     labels, lengths = run(decode(), logits, np.int32([2, 2, 1, 0, 2, 3, -1]))
     assert lengths.tolist() == [-1, -1, 1, 0, 1, -1, -1]
