@@ -7,11 +7,20 @@ namespace miops::dropout {
 namespace {
 
 constexpr int kStretch = 1024;  // Elements whose flags stay in the first-level cache.
+// An example with more draws than this fills the vectors by itself.
+constexpr int kGroupsInShortExample = 12;
 
-// Calls visit(element, count, example, keep) on stretches of [first, end), where `keep` has
-// `width` flags for each element.
+// Elements from `first` on, and for each of them `width` flags. They are all of one example, or are
+// the whole of several.
+struct Stretch {
+  int64_t first, example;
+  int count, examples;
+  const uint32_t* keep;
+};
+
+// Takes [first, end) one run at a time.
 template <class Engine, class Visit>
-void ForEachStretch(const Draws& draws, int width, int64_t first, int64_t end, Visit visit) {
+void DrawAlongRuns(const Draws& draws, int width, int64_t first, int64_t end, Visit visit) {
   constexpr int kGroup = Engine::kGroup;
   uint32_t keep[kStretch + 2 * kGroup];
   while (first < end) {
@@ -26,23 +35,84 @@ void ForEachStretch(const Draws& draws, int width, int64_t first, int64_t end, V
       const uint32_t bits = engine.Draw(group + i);
       for (int k = 0; k < kGroup; ++k) keep[i * kGroup + k] = HasBit(bits, k);
     }
-    visit(first, count, run.example, keep + skipped);
+    visit(Stretch{.first = first,
+                  .example = run.example,
+                  .count = count,
+                  .examples = 1,
+                  .keep = keep + skipped});
     first += count;
   }
 }
 
-template <class T, class Engine>
-void ApplyToRange(const ApplyProblem& p, int64_t first, int64_t end) {
-  const auto apply = [&](int64_t at, int count, int64_t example, const uint32_t* keep) {
-    const T* x = static_cast<const T*>(p.x) + at;
-    T* y = static_cast<T*>(p.y) + at;
-    const RealOf<T> scale = static_cast<const RealOf<T>*>(p.scales)[example];
+// Takes examples [first, end), each of `size` elements, with a vector's lanes in different ones.
+template <class Engine, class Visit>
+void DrawAcrossExamples(const Draws& draws, int width, int size, int64_t first, int64_t end,
+                        Visit visit) {
+  constexpr int kGroup = Engine::kGroup;
+  const int flags = size * width;
+  uint32_t bits[kStretch], keep[kStretch];
+  while (first < end) {
+    const int examples = static_cast<int>(Min<int64_t>(end - first, kStretch / flags));
+    for (int flag = 0; flag < flags; ++flag) {
+      if (flag % kGroup == 0) {
+        for (int i = 0; i < examples; ++i) bits[i] = Engine(draws, first + i).Draw(flag / kGroup);
+      }
+      for (int i = 0; i < examples; ++i) keep[i * flags + flag] = HasBit(bits[i], flag % kGroup);
+    }
+    visit(Stretch{.first = first * size,
+                  .example = first,
+                  .count = examples * size,
+                  .examples = examples,
+                  .keep = keep});
+    first += examples;
+  }
+}
+
+// The size of an example, if each is whole and their keys lie in order. Otherwise 0.
+int64_t WholeExampleSize(const Draws& draws) {
+  if (draws.size == 0 || draws.shard.FirstIndex() != 0) return 0;
+  const int64_t examples = draws.example_layout.Locate(draws.size - 1).offset + 1;
+  const Shape shape = {examples, draws.size / examples};
+  const bool are_rows = draws.example_layout == Layout::Of(shape, {1, 0}) &&
+                        draws.index_layout == Layout::Of(shape, {0, 1});
+  return are_rows ? shape[1] : 0;
+}
+
+// Calls visit(stretch) on all the elements.
+template <class Visit>
+void ForEachStretch(Device device, const Draws& draws, int width, Visit visit) {
+  const int64_t size = WholeExampleSize(draws);
+  DispatchEngine(draws, [&](auto engine) {
+    using Engine = typename decltype(engine)::Type;
+    if (0 < size && size * width <= kGroupsInShortExample * Engine::kGroup) {
+      ParallelFor(device, draws.size / size, ItemsPerTask(size * width),
+                  [&](int64_t first, int64_t end) {
+                    DrawAcrossExamples<Engine>(draws, width, size, first, end, visit);
+                  });
+    } else {
+      ParallelFor(device, draws.size, ItemsPerTask(width), [&](int64_t first, int64_t end) {
+        DrawAlongRuns<Engine>(draws, width, first, end, visit);
+      });
+    }
+  });
+}
+
+template <class T>
+void Apply(const ApplyProblem& p, const Stretch& stretch) {
+  using Real = RealOf<T>;
+  const T* x = static_cast<const T*>(p.x) + stretch.first;
+  T* y = static_cast<T*>(p.y) + stretch.first;
+  const Real* scales = static_cast<const Real*>(p.scales) + stretch.example;
+  const auto apply = [=, count = stretch.count, keep = stretch.keep](auto scale_of) {
     for (int i = 0; i < count; ++i) {
-      const RealOf<T> scaled = Widen(x[i]) * scale;
+      const Real scaled = Widen(x[i]) * scale_of(i);
       y[i] = Narrow<T>(keep[i] ? scaled : 0);
     }
   };
-  ForEachStretch<Engine>(p.draws, /*width=*/1, first, end, apply);
+  if (stretch.examples == 1) return apply([scale = *scales](int) { return scale; });
+  Real by_element[kStretch];
+  RepeatEach(scales, stretch.examples, stretch.count / stretch.examples, by_element);
+  apply([&](int i) { return by_element[i]; });
 }
 
 inline void PackBits(const uint32_t* keep, int width, int count, uint8_t* __restrict bytes) {
@@ -59,27 +129,20 @@ void ComputeApply(Device device, const ApplyProblem& p) {
   DispatchFloat(p.dtype, [&](auto x) {
     using T = decltype(x);
     PreferHugePages(p.y, p.draws.size * sizeof(T));
-    DispatchEngine(p.draws, [&](auto engine) {
-      ParallelFor(device, p.draws.size, kTaskElements, [&](int64_t first, int64_t end) {
-        ApplyToRange<T, typename decltype(engine)::Type>(p, first, end);
-      });
-    });
+    ForEachStretch(device, p.draws, /*width=*/1,
+                   [&](const Stretch& stretch) { Apply<T>(p, stretch); });
   });
 }
 
 void ComputeMask(Device device, const MaskProblem& p) {
   const int width = p.bits_per_byte;
-  const auto pack = [&](int64_t at, int count, int64_t, const uint32_t* keep) {
+  ForEachStretch(device, p.draws, width, [&](const Stretch& stretch) {
+    uint8_t* bytes = p.bytes + stretch.first;
     if (width == 8) {
-      PackBits(keep, 8, count, p.bytes + at);  // A constant width vectorises.
+      PackBits(stretch.keep, 8, stretch.count, bytes);  // A constant width vectorises.
     } else {
-      PackBits(keep, width, count, p.bytes + at);
+      PackBits(stretch.keep, width, stretch.count, bytes);
     }
-  };
-  DispatchEngine(p.draws, [&](auto engine) {
-    ParallelFor(device, p.draws.size, ItemsPerTask(width), [&](int64_t first, int64_t end) {
-      ForEachStretch<typename decltype(engine)::Type>(p.draws, width, first, end, pack);
-    });
   });
 }
 

@@ -45,6 +45,8 @@ class Layout {
     return strides_[1] - (WholeRun() - 1) * strides_[0];
   }
 
+  bool operator==(const Layout&) const = default;
+
  private:
   int rank_;
   Divisor sizes_[kMaxAxes];  // Innermost first.

@@ -122,6 +122,8 @@ struct Divisor {
     return {value, static_cast<uint64_t>(power / value) + 1, shift};
   }
 
+  bool operator==(const Divisor&) const = default;
+
   MIOPS_INLINE int64_t Divide(int64_t dividend) const {
     return MultiplyHigh(multiplier, static_cast<uint64_t>(dividend) << 1) >> shift;
   }

@@ -53,6 +53,14 @@ inline int64_t ItemsPerTask(int64_t elements_per_item) {
   return Max<int64_t>(1, kTaskElements / Max<int64_t>(1, elements_per_item));
 }
 
+// Writes each value `times` times in a row. It goes down the columns, since `times` is small.
+template <class T>
+void RepeatEach(const T* values, int count, int times, T* __restrict repeated) {
+  for (int column = 0; column < times; ++column) {
+    for (int i = 0; i < count; ++i) repeated[i * times + column] = values[i];
+  }
+}
+
 // Independent accumulators let a compiler vectorise a reduction without reordering it.
 constexpr int kCpuLanes = 8;
 
@@ -67,6 +75,7 @@ inline T ReduceInLanes(int count, T identity, Term term, Combine combine) {
   }
   T total = identity;
   for (; i < count; ++i) total = combine(total, term(i));
+  if (count < kCpuLanes) return total;
   for (T lane : lanes) total = combine(total, lane);
   return total;
 }

@@ -15,6 +15,7 @@ namespace {
 constexpr int kStretch = 256;
 // Shorter runs of a broadcast operand are not worth a vectorised loop each.
 constexpr int kShortestRun = 16;
+constexpr int kLongestShortExample = kStretch / 4;
 
 // Reads a broadcast operand's values for `count` elements, from element `first` on.
 template <class Value, class Convert, class Converted>
@@ -64,59 +65,113 @@ void ClearMasked(const Mask& where, int64_t first, int count, T* __restrict valu
   for (int i = 0; i < count; ++i) values[i] = Select(flags[i] != 0, values[i], T{});
 }
 
-// Calls visit(first, count, x, y) on stretches of [first, end).
-template <class T, class Y, class Visit>
-void ForEachStretch(const Problem& p, int64_t first, int64_t end, Visit visit) {
-  RealOf<T> y[kStretch];
-  for (; first < end; first += kStretch) {
-    const int count = static_cast<int>(Min<int64_t>(kStretch, end - first));
-    ExpandFloats<Y>(p.y, p.y_layout, first, count, y);
-    visit(first, count, static_cast<const T*>(p.x) + first, y);
-  }
-}
-
 // Calls fill(first, count, x, y, result) on stretches of all the elements.
 template <class T, class Y, class Fill>
 void FillResult(Device device, const Problem& p, const std::optional<Mask>& where, Fill fill) {
   PreferHugePages(p.result, p.size * sizeof(T));
   ParallelFor(device, p.size, kTaskElements, [&](int64_t first, int64_t end) {
-    ForEachStretch<T, Y>(p, first, end, [&](int64_t at, int count, const T* x, const auto* y) {
-      T* result = static_cast<T*>(p.result) + at;
-      fill(at, count, x, y, result);
-      if (where) ClearMasked(*where, at, count, result);
-    });
+    for (; first < end; first += kStretch) {
+      const int count = static_cast<int>(Min<int64_t>(kStretch, end - first));
+      RealOf<T> y[kStretch];
+      ExpandFloats<Y>(p.y, p.y_layout, first, count, y);
+      T* result = static_cast<T*>(p.result) + first;
+      fill(first, count, static_cast<const T*>(p.x) + first, y, result);
+      if (where) ClearMasked(*where, first, count, result);
+    }
   });
 }
 
-// Adds up elements [first, end) of one example, and writes their gradient if that is wanted.
-template <class T, class Y>
-double SumRange(const SumProblem& p, const std::optional<Mask>& where, int64_t example,
-                int64_t first, int64_t end) {
+// Writes the losses of a stretch that count in its sum, and its gradient if that is wanted.
+template <class T, class Y, class ScaleOf>
+void ComputeTerms(const SumProblem& p, const std::optional<Mask>& where, int64_t first, int count,
+                  ScaleOf scale_of, RealOf<T>* __restrict losses) {
   using Real = RealOf<T>;
-  const bool padded = p.shard.HasPadding();
-  double sum = 0;
-  const auto add_stretch = [&](int64_t at, int count, const T* x, const Real* y) {
-    Real losses[kStretch];
-    if (p.elements.result) {
-      const Real scale = p.ScaleOf<Real>(example);
-      T* gradient = static_cast<T*>(p.elements.result) + at;
-      for (int i = 0; i < count; ++i) {
-        const Real score = Widen(x[i]);
-        losses[i] = LossOf(score, y[i]);
-        gradient[i] = Narrow<T>(GradientOf(score, y[i], scale));
+  const T* x = static_cast<const T*>(p.elements.x) + first;
+  Real y[kStretch];
+  ExpandFloats<Y>(p.elements.y, p.elements.y_layout, first, count, y);
+  if (p.elements.result) {
+    T* gradient = static_cast<T*>(p.elements.result) + first;
+    for (int i = 0; i < count; ++i) {
+      const Real score = Widen(x[i]);
+      losses[i] = LossOf(score, y[i]);
+      gradient[i] = Narrow<T>(GradientOf(score, y[i], scale_of(i)));
+    }
+    if (where) ClearMasked(*where, first, count, gradient);
+  } else {
+    for (int i = 0; i < count; ++i) losses[i] = LossOf(Widen(x[i]), y[i]);
+  }
+  if (where) ClearMasked(*where, first, count, losses);
+  if (!p.shard.HasPadding()) return;
+  for (int i = 0; i < count; ++i) {
+    if (p.shard.IsPadding(first + i)) losses[i] = 0;
+  }
+}
+
+template <class Real>
+double SumOf(const Real* losses, int count) {
+  return ReduceInLanes(count, 0.0, [&](int i) { return double{losses[i]}; }, std::plus<>());
+}
+
+template <class Real>
+Real GradientScale(const SumProblem& p, int64_t example) {
+  return p.elements.result ? p.ScaleOf<Real>(example) : 0;
+}
+
+template <class Real>
+void WriteSum(const SumProblem& p, int64_t example, double sum) {
+  Real* cells = static_cast<Real*>(p.sums) + example * p.cells;
+  cells[0] = sum * p.elements.weight;
+  std::fill_n(cells + 1, p.cells - 1, 0);
+}
+
+// Each example is cut into parts of one task's size, whose sums are then added in order.
+template <class T, class Y>
+void SumLongExamples(Device device, const SumProblem& p, const std::optional<Mask>& where) {
+  using Real = RealOf<T>;
+  const int64_t parts = CeilDiv(p.example_size, kTaskElements);
+  std::vector<double> partial_sums(p.examples * parts);
+  const auto sum_parts = [&](int64_t first_part, int64_t end_part) {
+    for (int64_t part = first_part; part < end_part; ++part) {
+      const int64_t example = part / parts;
+      const int64_t example_start = example * p.example_size;
+      const int64_t first = example_start + part % parts * kTaskElements;
+      const int64_t end = Min(first + kTaskElements, example_start + p.example_size);
+      const auto scale_of = [scale = GradientScale<Real>(p, example)](int) { return scale; };
+      double sum = 0;
+      for (int64_t at = first; at < end; at += kStretch) {
+        const int count = static_cast<int>(Min<int64_t>(kStretch, end - at));
+        Real losses[kStretch];
+        ComputeTerms<T, Y>(p, where, at, count, scale_of, losses);
+        sum += SumOf(losses, count);
       }
-      if (where) ClearMasked(*where, at, count, gradient);
-    } else {
-      for (int i = 0; i < count; ++i) losses[i] = LossOf(Widen(x[i]), y[i]);
+      partial_sums[part] = sum;
     }
-    if (where) ClearMasked(*where, at, count, losses);
-    for (int i = 0; padded && i < count; ++i) {
-      if (p.shard.IsPadding(at + i)) losses[i] = 0;
-    }
-    sum += ReduceInLanes(count, 0.0, [&](int i) { return double{losses[i]}; }, std::plus<>());
   };
-  ForEachStretch<T, Y>(p.elements, first, end, add_stretch);
-  return sum;
+  ParallelFor(device, p.examples * parts, ItemsPerTask(p.example_size), sum_parts);
+  for (int64_t example = 0; example < p.examples; ++example) {
+    const auto first = partial_sums.begin() + example * parts;
+    WriteSum<Real>(p, example, std::accumulate(first, first + parts, 0.0));
+  }
+}
+
+// A stretch holds several whole examples, which alone would not fill the vectors.
+template <class T, class Y>
+void SumShortExamples(Device device, const SumProblem& p, const std::optional<Mask>& where) {
+  using Real = RealOf<T>;
+  const int size = static_cast<int>(p.example_size);
+  ParallelFor(device, p.examples, ItemsPerTask(size), [&](int64_t first, int64_t end) {
+    while (first < end) {
+      const int examples = static_cast<int>(Min<int64_t>(kStretch / size, end - first));
+      Real by_example[kStretch], by_element[kStretch], losses[kStretch];
+      for (int i = 0; i < examples; ++i) by_example[i] = GradientScale<Real>(p, first + i);
+      RepeatEach(by_example, examples, size, by_element);
+      const auto scale_of = [&](int i) { return by_element[i]; };
+      ComputeTerms<T, Y>(p, where, first * size, examples * size, scale_of, losses);
+      for (int i = 0; i < examples; ++i)
+        WriteSum<Real>(p, first + i, SumOf(losses + i * size, size));
+      first += examples;
+    }
+  });
 }
 
 }  // namespace
@@ -134,26 +189,12 @@ void ComputeLosses(Device device, const Problem& p, const std::optional<Mask>& w
 void ComputeSums(Device device, const SumProblem& p, const std::optional<Mask>& where) {
   DispatchTypes(p.elements, [&](auto x_type, auto y_type) {
     using T = decltype(x_type);
-    // Each example is cut into parts of one task's size, whose sums are then added in order.
-    const int64_t parts = CeilDiv(p.example_size, kTaskElements);
-    std::vector<double> partial_sums(p.examples * parts);
-    const auto sum_parts = [&](int64_t first_part, int64_t end_part) {
-      for (int64_t part = first_part; part < end_part; ++part) {
-        const int64_t example = part / parts;
-        const int64_t example_start = example * p.example_size;
-        const int64_t first = example_start + part % parts * kTaskElements;
-        const int64_t end = Min(first + kTaskElements, example_start + p.example_size);
-        partial_sums[part] = SumRange<T, decltype(y_type)>(p, where, example, first, end);
-      }
-    };
+    using Y = decltype(y_type);
     if (p.elements.result) PreferHugePages(p.elements.result, p.elements.size * sizeof(T));
-    ParallelFor(device, p.examples * parts, ItemsPerTask(p.example_size), sum_parts);
-
-    auto* sums = static_cast<RealOf<T>*>(p.sums);
-    std::fill_n(sums, p.examples * p.cells, 0);
-    for (int64_t example = 0; example < p.examples; ++example) {
-      const auto first = partial_sums.begin() + example * parts;
-      sums[example * p.cells] = std::accumulate(first, first + parts, 0.0) * p.elements.weight;
+    if (0 < p.example_size && p.example_size <= kLongestShortExample) {
+      SumShortExamples<T, Y>(device, p, where);
+    } else {
+      SumLongExamples<T, Y>(device, p, where);
     }
   });
 }

@@ -102,6 +102,22 @@ def test_a_vmap_over_many_rows_or_long_odd_ones(generator, shape, dtype):
     assert_same_bits(on_kernels(per_example, keys, x), expected)
 
 
+@pytest.mark.boundary
+@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize(
+    ("generator", "width"), [("philox", 3), ("philox", 48), ("philox", 49), ("threefry", 5)]
+)
+def test_a_vmap_over_short_rows_that_fill_several_tasks(generator, width, fuse):
+    def per_example(ops, *arrays):
+        return jax.vmap(lambda *a: ops.dropout(*a, generator=generator, fuse=fuse))(*arrays)
+
+    rows = 35000 // width
+    keys, rates = jax.random.split(jax.random.key(0), rows), np.linspace(0, 0.9, rows, dtype="f")
+    arrays = keys, normal(0, (rows, width)), rates
+    expected = jax.jit(per_example, static_argnums=0)(reference, *arrays)
+    assert_same_bits(on_kernels(per_example, *arrays), expected)
+
+
 @pytest.mark.parametrize(
     ("generator", "start", "digest"),
     [

@@ -57,7 +57,7 @@ def test_broadcasts_over_narrow_and_wide_rows(shape, y_shape, where_shape):
 
 @pytest.mark.parity
 @pytest.mark.boundary
-@pytest.mark.parametrize("shape", [(300, 1), (70, 5), (9, 101), (3, 9001)])
+@pytest.mark.parametrize("shape", [(300, 1), (70, 5), (600, 63), (9, 101), (3, 9001)])
 def test_each_example_of_a_vmap_has_its_own_count(shape):
     def of_each(ops, *arrays):
         return jax.vmap(functools.partial(both, ops))(*arrays)
