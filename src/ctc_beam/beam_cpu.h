@@ -34,7 +34,8 @@ class Beam {
 
   void Add(const Hypothesis& hypothesis, const Scorer& scorer) {
     Held* held = places_[size_++] = free_[--free_count_];
-    *held = {hypothesis, scorer.Total(hypothesis.language)};
+    *held = {hypothesis, scorer.Total(hypothesis.language),
+             scorer.KeyOf(hypothesis.language.closed)};
   }
 
   void Step(const Frame<Real>& frame) {
@@ -76,9 +77,12 @@ class Beam {
     selection_.Take({gaps_.get(), next}, floor);
     if (selection_.size() > problem_.beam_size && scorer.tables().Exist()) {
       selection_.MarkDominated([&](int serial) {
-        if (serial < size) return scorer.FutureOf(places_[serial]->language, places_[serial]->last);
+        if (serial < size) {
+          const Held& self = *places_[serial];
+          return Scorer::FutureOf(self.closed_key, self.language.open, self.last);
+        }
         const Growth& growth = growths[serial - size];
-        return scorer.FutureOf(*growth.closed, *growth.open, frame.TokenOf(growth.move).label);
+        return Scorer::FutureOf(growth.closed_key, *growth.open, frame.TokenOf(growth.move).label);
       });
     }
     return selection_.Best(problem_.beam_size);
@@ -114,6 +118,7 @@ class Beam {
       child.language.closed = *growth.closed;
       child.language.open = *growth.open;
       child.language_total = scorer.Total(*growth.closed, *growth.open);
+      child.closed_key = growth.closed_key;
     }
     int free_count = free_count_;
     for (int place = 0; place < size; ++place) {

@@ -12,6 +12,7 @@ namespace miops::ctc_beam {
 struct Growth {
   const ClosedWords* closed;
   const OpenWord* open;
+  uint64_t closed_key;
   double total;
   int move, place;
 };
@@ -48,10 +49,12 @@ class Growths {
 
       if (const std::optional<Piece> piece = scorer.OnlyPieceOf(label)) {
         for (int place = 0; place < end; ++place) {
-          const auto& [closed, open] = beam[place]->language;
+          const Held& parent = *beam[place];
+          const auto& [closed, open] = parent.language;
           const OpenWord* longer =
               has_words ? words_.Request(piece->After(open.key), closed.match) : &open;
-          *next = {&closed, longer, Growing(*beam[place], label, token.score), move, place};
+          const double total = Growing(parent, label, token.score);
+          *next = {&closed, longer, parent.closed_key, total, move, place};
           next += counts(place);
         }
       } else {
@@ -60,7 +63,8 @@ class Growths {
           Language& language = *next_language++ = beam[place]->language;
           scorer.Append(language, label);
           const double total = Growing(*beam[place], label, token.score);
-          *next++ = {&language.closed, &language.open, total, move, place};
+          *next++ = {
+              &language.closed, &language.open, scorer.KeyOf(language.closed), total, move, place};
         }
       }
     }

@@ -144,13 +144,16 @@ class Scorer {
   }
 
   // Equal for two hypotheses to which any further labels add the same.
-  MIOPS_INLINE uint64_t FutureOf(const ClosedWords& closed, const OpenWord& open,
-                                 int last_label) const {
-    const uint64_t closed_key = model_.KeyOf(closed.context) ^ closed.match;
-    return FollowedBy(closed_key ^ open.key, static_cast<uint32_t>(last_label));
-  }
   MIOPS_INLINE uint64_t FutureOf(const Language& language, int last_label) const {
-    return FutureOf(language.closed, language.open, last_label);
+    return FutureOf(KeyOf(language.closed), language.open, last_label);
+  }
+
+  // The same in two steps, since many hypotheses share their closed words.
+  MIOPS_INLINE uint64_t KeyOf(const ClosedWords& closed) const {
+    return model_.KeyOf(closed.context) ^ closed.match;
+  }
+  static MIOPS_INLINE uint64_t FutureOf(uint64_t closed_key, const OpenWord& open, int last_label) {
+    return FollowedBy(closed_key ^ open.key, static_cast<uint32_t>(last_label));
   }
 
  private:

@@ -10,9 +10,10 @@
 
 namespace miops::ctc_beam {
 
-// A hypothesis of a CPU's beam.
+// A hypothesis of a CPU's beam, with the Scorer's answers that change only when it grows.
 struct Held : Hypothesis {
-  double language_total;  // It changes only when the hypothesis grows.
+  double language_total;
+  uint64_t closed_key;
 };
 
 using Places = std::span<Held* const>;
