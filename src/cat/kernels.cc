@@ -51,21 +51,27 @@ void CopyRectangle(const Problem& p, int64_t row, int64_t rows, int64_t left, in
   }
 }
 
-// Copies the rows of kParts parts that are each one Word wide. With both sizes known, the compiler
-// moves many rows at a time.
-template <class Word, int kParts>
+// Copies the rows of parts that are kWidths Words wide. With all sizes known, the compiler moves
+// many rows at a time.
+template <class Word, int... kWidths>
 void CopyColumns(Device device, const Problem& p) {
+  static constexpr int kParts = sizeof...(kWidths), kRowWords = (kWidths + ...);
+  static constexpr int kPartWords[] = {kWidths...};
   constexpr int64_t kBytes = sizeof(Word);
   ParallelFor(device, p.rows, kTaskBytes / p.width, [&](int64_t first, int64_t end) {
     char* const joined = p.joined;
-    char* columns[kParts];
-    for (int i = 0; i < kParts; ++i) columns[i] = p.parts[i].data;
+    char* parts[kParts];
+    for (int i = 0; i < kParts; ++i) parts[i] = p.parts[i].data;
     const auto for_each_word = [&](auto move) {
       MIOPS_INDEPENDENT_ITERATIONS
       for (int64_t row = first; row < end; ++row) {
+        int64_t in_joined = row * kRowWords;
 #pragma GCC unroll 8
         for (int i = 0; i < kParts; ++i) {
-          move(joined + (row * kParts + i) * kBytes, columns[i] + row * kBytes);
+#pragma GCC unroll 3
+          for (int word = 0; word < kPartWords[i]; ++word) {
+            move(joined + in_joined++ * kBytes, parts[i] + (row * kPartWords[i] + word) * kBytes);
+          }
         }
       }
     };
@@ -77,24 +83,22 @@ void CopyColumns(Device device, const Problem& p) {
   });
 }
 
-using Copier = void (*)(Device, const Problem&);
-
-template <class Word>
-Copier ColumnCopier(size_t parts) {
-  if (parts == 2) return CopyColumns<Word, 2>;
-  if (parts == 3) return CopyColumns<Word, 3>;
-  if (parts == 4) return CopyColumns<Word, 4>;
-  return parts == 8 ? CopyColumns<Word, 8> : nullptr;
+template <class Word, int... kWidths>
+bool CopyIfWidthsAre(Device device, const Problem& p) {
+  constexpr int64_t kBytes[] = {kWidths * sizeof(Word)...};
+  const bool match = std::ranges::equal(p.parts, kBytes, {}, &Part::width);
+  if (match) CopyColumns<Word, kWidths...>(device, p);
+  return match;
 }
 
-// Null unless the parts are a few narrow columns of one width.
-Copier ColumnCopier(const std::vector<Part>& parts) {
-  const int64_t width = parts.front().width;
-  if (!std::ranges::all_of(parts, [&](const Part& x) { return x.width == width; })) return nullptr;
-  if (width == 1) return ColumnCopier<uint8_t>(parts.size());
-  if (width == 2) return ColumnCopier<uint16_t>(parts.size());
-  if (width == 4) return ColumnCopier<uint32_t>(parts.size());
-  return width == 8 ? ColumnCopier<uint64_t>(parts.size()) : nullptr;
+// Returns false unless the parts have one of these widths. Longer rows gain nothing here.
+template <class Word>
+bool CopyIfColumnsOf(Device device, const Problem& p) {
+  return CopyIfWidthsAre<Word, 1, 1>(device, p) || CopyIfWidthsAre<Word, 1, 1, 1>(device, p) ||
+         CopyIfWidthsAre<Word, 1, 1, 1, 1>(device, p) ||
+         CopyIfWidthsAre<Word, 1, 1, 1, 1, 1, 1, 1, 1>(device, p) ||
+         CopyIfWidthsAre<Word, 1, 2>(device, p) || CopyIfWidthsAre<Word, 2, 1>(device, p) ||
+         CopyIfWidthsAre<Word, 1, 3>(device, p) || CopyIfWidthsAre<Word, 3, 1>(device, p);
 }
 
 }  // namespace
@@ -105,7 +109,10 @@ void Copy(Device device, const Problem& p) {
   } else {
     for (const Part& part : p.parts) PreferHugePages(part.data, p.rows * part.width);
   }
-  if (const Copier copy_columns = ColumnCopier(p.parts)) return copy_columns(device, p);
+  if (CopyIfColumnsOf<uint64_t>(device, p) || CopyIfColumnsOf<uint32_t>(device, p) ||
+      CopyIfColumnsOf<uint16_t>(device, p) || CopyIfColumnsOf<uint8_t>(device, p)) {
+    return;
+  }
   const int64_t task_rows = Max<int64_t>(1, kTaskBytes / p.width);
   const int64_t tasks_across = CeilDiv(p.width, kTaskBytes);
   RunTasks(device, CeilDiv(p.rows, task_rows) * tasks_across, [&](int64_t task) {
