@@ -70,6 +70,19 @@ def compile_time() -> Iterator[Table]:
     )
 
 
+def of_one_array() -> Iterator[Table]:
+    array, rows = jax.block_until_ready(jnp.ones((2000, 16))), []
+    for name, concatenate in (("Ours", jax_miops.cat), ("jnp", jnp.concatenate)):
+        jax.clear_caches()  # Or the second would use what the first has compiled.
+        times = []
+        for _ in range(21):
+            start = time.perf_counter()
+            concatenate(array).block_until_ready()
+            times.append(1e6 * (time.perf_counter() - start))
+        rows.append({"Cat": name, "First call": times[0], "Later": statistics.median(times[1:])})
+    yield Table("Cat of one array", "Wall time for the rows of (2000, 16), outside `jit`.", rows)
+
+
 def _measure(template: Template, sizes: Sequence[int], dtype: str, with_gradient: bool) -> Row:
     axis = template.index(None)
     shapes = [[size if n is None else n for n in template] for size in sizes]

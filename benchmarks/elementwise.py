@@ -23,6 +23,7 @@ import jax_miops
 
 SIZE = 2**27 if ON_GPU else 2**24
 STEP_SIZES = [2**8, 2**14, 2**20, SIZE]
+SHORT_ROWS = 20000
 RATE = 0.1
 DTYPES_HERE = DTYPES if ON_GPU else DTYPES[:1]
 
@@ -65,6 +66,19 @@ def dropout() -> Iterator[Table]:
                 }
             )
     yield Table("Dropout", f"2^{SIZE.bit_length() - 1} elements, forward unless said.", rows)
+
+
+def dropout_of_short_rows() -> Iterator[Table]:
+    """XORWOW must start a generator for each row, where the others only count."""
+    keys, rows = jax.random.split(jax.random.key(0), SHORT_ROWS), []
+    for width in (8, 64):
+        x, times = normal((SHORT_ROWS, width)), {}
+        for name in ("Philox", "Threefry", "XORWOW"):
+            ours = functools.partial(jax_miops.dropout, rate=RATE, generator=name.lower())
+            times[name] = run_jax(jax.vmap(ours), keys, x).device
+        times["Flax"] = run_jax(jax.vmap(flax_dropout), keys, x).device
+        rows.append({"Width": width, **times, "XORWOW / Philox": times["XORWOW"] / times["Philox"]})
+    yield Table("Dropout of short rows", f"Under `vmap` of {SHORT_ROWS:,} float32 rows.", rows)
 
 
 def soft_margin() -> Iterator[Table]:

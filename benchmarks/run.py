@@ -28,12 +28,14 @@ SECTIONS = {
     "language-models": ("language_models", "loading", True),
     "transcripts": ("transcripts", "transcripts", True),
     "dropout": ("elementwise", "dropout", True),
+    "dropout-rows": ("elementwise", "dropout_of_short_rows", True),
     "encoder": ("encoder", "step", False),
     "soft-margin": ("elementwise", "soft_margin", True),
     "soft-margin-step": ("elementwise", "soft_margin_step", True),
     "cat": ("cat", "speed", True),
     "cat-models": ("cat", "models", False),
     "cat-compile": ("cat", "compile_time", True),
+    "cat-one-array": ("cat", "of_one_array", True),
     "shapes": ("shapes", "sweep", True),
 }
 

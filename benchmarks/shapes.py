@@ -73,7 +73,8 @@ def cat_cases() -> Iterator[Case]:
     def split(ops: ModuleType, joined: jax.Array, *parts: jax.Array) -> Any:
         return jax.vjp(functools.partial(join, ops), *parts)[1](joined)
 
-    for widths in ([1, 1], [1] * 3, [1] * 4, [1] * 8, [2, 2], [1, 2], [3, 3], [5, 1, 33]):
+    columns = [[1] * count for count in (2, 3, 4, 8)]
+    for widths in (*columns, [2, 2], [1, 2], [3, 1], [2, 3], [3, 3], [1, 2, 3], [5, 1, 33]):
         joined = rows_of(sum(widths))
         parts = [(joined[0], width) for width in widths]
         yield Case(f"Widths {widths}", join, parts)

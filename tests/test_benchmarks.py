@@ -15,7 +15,7 @@ measure.SECONDS = 0
 ctc.NAMES = ctc.ALIGNED_NAMES = ["tiny"]
 ctc.SWEEP, ctc.FRAMES_AND_SCALES = [tiny], [(20, 1)]
 ctc.RAGGED = [(tiny, 8)]
-elementwise.SIZE, elementwise.STEP_SIZES = 2048, [1024, 2048]
+elementwise.SIZE, elementwise.STEP_SIZES, elementwise.SHORT_ROWS = 2048, [1024, 2048], 3
 shapes.SIZE, shapes.DTYPES = 64, ["float32"]
 cat.DTYPES = ["float32"]
 cat.CASES = 2 * [("small", (5, None), [3, 1])]
