@@ -43,7 +43,8 @@ class Growths {
         return gaps.IsWithinReach(rank + token.score, move, place);
       };
       const auto counts = [&](int place) {
-        return is_within_reach(place) & (!is_taken[place] | (next == growths_.get()));
+        const bool is_first = next == growths_.get(), is_near = is_within_reach(place);
+        return is_first | (is_near & !is_taken[place]);
       };
       while (end > 0 && !is_within_reach(end - 1)) --end;
 

@@ -31,7 +31,7 @@ class WordCache {
   const OpenWord* Request(uint64_t key, uint64_t match) {
     uint32_t& slot = slots_[(key ^ match) * kByteFactor >> (64 - kSlotBits)];
     const uint32_t held = slot, fresh = count_;
-    const bool is_new = (words_[held].open.key != key) | (words_[held].match != match);
+    const bool is_new = ((words_[held].open.key ^ key) | (words_[held].match ^ match)) != 0;
     words_[fresh].open.key = key;  // Overwritten unless it is new, which saves a branch.
     words_[fresh].match = match;
     count_ = fresh + is_new;
