@@ -55,7 +55,7 @@ double SoftmaxMean(const SavedFrame<T>& frame, const T* direction, int classes) 
       const auto probability = frame.softmax.Probability(Widen(frame.logits[first + i]));
       terms[i] = Weighted(probability, Widen(direction[first + i]));
     }
-    sum += ReduceInLanes(count, 0.0, [&](int i) { return double{terms[i]}; }, std::plus<>());
+    sum += SumInDouble(terms, count);
   }
   return sum;
 }

@@ -53,17 +53,10 @@ Number Parse(string_view field, const char* what) {
   return number;
 }
 
-// Stands for a word, as a 64-bit hash does in KenLM.
-uint64_t Fingerprint(string_view word) {
-  uint64_t key = 0;
-  for (const char byte : word) key = ctc_beam::WithByte(key, byte);
-  return key;
-}
-
 // An n-gram whose words' ids are still on their way from memory. A large vocabulary does not fit
 // in the cache, and to wait for each word in turn would take most of the time.
 struct Pending {
-  uint64_t fingerprints[kMaxOrder];
+  uint64_t word_keys[kMaxOrder];
   Weights weights;
   std::string line;  // For a message.
   int64_t line_number;
@@ -144,7 +137,7 @@ class ArpaReader {
 
   void AddUnknown() {
     AddWord("<unk>", FromLog10(kLog10OfMissingUnknown, 0));
-    ids_.FindOrAdd(Fingerprint("<UNK>"), kUnknown);
+    ids_.FindOrAdd(KeyOf("<UNK>"), kUnknown);
   }
 
   // Starts on the section's heading, and stops on the next.
@@ -181,8 +174,8 @@ class ArpaReader {
 
     Pending& ngram = pending_[pending_count_++];
     for (int i = 0; i < order; ++i) {
-      ngram.fingerprints[i] = Fingerprint(words[i]);
-      ids_.Prefetch(ngram.fingerprints[i]);
+      ngram.word_keys[i] = KeyOf(words[i]);
+      ids_.Prefetch(ngram.word_keys[i]);
     }
     ngram.weights = weights;
     ngram.line = line_;
@@ -201,7 +194,7 @@ class ArpaReader {
   // As in KenLM, a word that is listed twice keeps its first weights, and `<unk>` its last.
   void AddWord(string_view word, Weights weights) {
     if (word.find('\0') != word.npos) throw BadFile("a word holds a NUL byte");
-    const uint32_t id = ids_.FindOrAdd(Fingerprint(word), model_.unigrams.size());
+    const uint32_t id = ids_.FindOrAdd(KeyOf(word), model_.unigrams.size());
     if (id == model_.unigrams.size()) {
       model_.unigrams.push_back(weights);
       model_.words.append(word).push_back('\0');
@@ -211,7 +204,7 @@ class ArpaReader {
   }
 
   uint32_t IdOf(const Pending& ngram, int place) {
-    const uint32_t id = ids_.Find(ngram.fingerprints[place]);
+    const uint32_t id = ids_.Find(ngram.word_keys[place]);
     if (id != KeyIndex::kAbsent) return id;
     line_number_ = ngram.line_number;
     string_view rest = ngram.line;

@@ -4,16 +4,24 @@
 #include <string>
 #include <vector>
 
+#include "ctc_beam/model.h"
 #include "language_model/input.h"
 #include "language_model/table.h"
 
 namespace miops::language_model {
 
-constexpr int kMaxOrder = 10;
+using ctc_beam::kMaxOrder;
+using ctc_beam::kUnknown;
+
 // Of all orders together. Their table then has fewer than 2^31 elements.
 constexpr uint64_t kMaxNgrams = 400'000'000;
 constexpr size_t kMaxLineBytes = 1 << 20;
-constexpr uint32_t kUnknown = 0;
+
+// Stands for a word, as a 64-bit hash does in KenLM. `key` is that of any text before this.
+inline uint64_t KeyOf(std::string_view text, uint64_t key = 0) {
+  for (const char byte : text) key = ctc_beam::WithByte(key, byte);
+  return key;
+}
 
 // Natural logs.
 struct Weights {

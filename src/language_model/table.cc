@@ -20,14 +20,16 @@ constexpr size_t kAtOnce = 32;  // Entries whose buckets are on their way from m
 class Filler {
  public:
   explicit Filler(Table& table)
-      : slots_(table.data()), bucket_count_(table.size() / kEntriesPerBucket) {}
+      : slots_(table.data()),
+        as_searched_{.words = reinterpret_cast<const uint32_t*>(slots_),
+                     .bucket_count = static_cast<uint32_t>(table.size() / kEntriesPerBucket)} {}
 
   // Returns the entries that wait.
   LargeVector<Entry> PlaceWhereFree(std::span<const Entry> entries) {
     LargeVector<Entry> waiting;
     waiting.reserve(entries.size() / 8);
     for (size_t i = 0; i < entries.size(); ++i) {
-      if (i + kAtOnce < entries.size()) PrefetchBoth(entries[i + kAtOnce].key);
+      if (i + kAtOnce < entries.size()) as_searched_.Prefetch(entries[i + kAtOnce].key);
       const Entry& entry = entries[i];
       const Buckets buckets = BucketsOf(entry.key);
       if (entry.key == 0 || Holds(buckets, entry.key)) continue;
@@ -47,7 +49,8 @@ class Filler {
       const size_t i = turn % kAtOnce;
       if (keys[i] == 0) {
         if (started == entries.size()) continue;
-        if (started + kAtOnce < entries.size()) PrefetchBoth(entries[started + kAtOnce].key);
+        if (started + kAtOnce < entries.size())
+          as_searched_.Prefetch(entries[started + kAtOnce].key);
         movers[i] = entries[started++];
         const Buckets buckets = BucketsOf(movers[i].key);
         if (Holds(buckets, movers[i].key) || std::ranges::count(keys, movers[i].key) > 0) continue;
@@ -72,14 +75,11 @@ class Filler {
  private:
   static_assert(kEntriesPerBucket == 2);
 
-  Buckets BucketsOf(uint64_t key) const { return ctc_beam::BucketsOf(key, bucket_count_); }
+  Buckets BucketsOf(uint64_t key) const {
+    return ctc_beam::BucketsOf(key, as_searched_.bucket_count);
+  }
   Entry* At(uint32_t bucket) const { return slots_ + size_t{bucket} * kEntriesPerBucket; }
   int Filled(uint32_t bucket) const { return (At(bucket)[0].key != 0) + (At(bucket)[1].key != 0); }
-
-  // GCC drops a call that it has not inlined, if all it does is prefetch.
-  [[gnu::always_inline]] void PrefetchBoth(uint64_t key) const {
-    for (const uint32_t bucket : BucketsOf(key).at) __builtin_prefetch(At(bucket));
-  }
 
   bool Holds(const Buckets& buckets, uint64_t key) const {
     return std::ranges::any_of(buckets.at, [&](uint32_t bucket) {
@@ -94,7 +94,7 @@ class Filler {
   }
 
   Entry* slots_;
-  uint32_t bucket_count_;
+  ctc_beam::HashTable as_searched_;  // The same memory.
 };
 
 }  // namespace

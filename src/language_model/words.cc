@@ -9,11 +9,6 @@ namespace {
 
 using std::string_view;
 
-uint64_t KeyOf(string_view text, uint64_t key = 0) {
-  for (const char byte : text) key = ctc_beam::WithByte(key, byte);
-  return key;
-}
-
 string_view PopCharacter(string_view& text) {
   size_t size = 1;
   while (size < text.size() && (text[size] & 0xc0) == 0x80) ++size;

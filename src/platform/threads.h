@@ -80,4 +80,9 @@ inline T ReduceInLanes(int count, T identity, Term term, Combine combine) {
   return total;
 }
 
+template <class Real>
+double SumInDouble(const Real* terms, int count) {
+  return ReduceInLanes(count, 0.0, [&](int i) { return double{terms[i]}; }, std::plus<>());
+}
+
 }  // namespace miops

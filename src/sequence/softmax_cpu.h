@@ -24,7 +24,7 @@ Softmax<RealOf<T>> SoftmaxOf(const T* logits, int classes) {
     for (int i = 0; i < count; ++i) {
       terms[i] = Exp2((Widen(logits[first + i]) - top) * static_cast<Real>(kLog2E));
     }
-    sum += ReduceInLanes(count, 0.0, [&](int i) { return double{terms[i]}; }, std::plus<>());
+    sum += SumInDouble(terms, count);
   }
   const Real log_sum = sum == 0 ? 0 : static_cast<Real>(std::log(sum));
   return {.shift = top, .log2_sum = log_sum * static_cast<Real>(kLog2E)};

@@ -108,11 +108,6 @@ void ComputeTerms(const SumProblem& p, const std::optional<Mask>& where, int64_t
 }
 
 template <class Real>
-double SumOf(const Real* losses, int count) {
-  return ReduceInLanes(count, 0.0, [&](int i) { return double{losses[i]}; }, std::plus<>());
-}
-
-template <class Real>
 Real GradientScale(const SumProblem& p, int64_t example) {
   return p.elements.result ? p.ScaleOf<Real>(example) : 0;
 }
@@ -142,7 +137,7 @@ void SumLongExamples(Device device, const SumProblem& p, const std::optional<Mas
         const int count = static_cast<int>(Min<int64_t>(kStretch, end - at));
         Real losses[kStretch];
         ComputeTerms<T, Y>(p, where, at, count, scale_of, losses);
-        sum += SumOf(losses, count);
+        sum += SumInDouble(losses, count);
       }
       partial_sums[part] = sum;
     }
@@ -168,7 +163,7 @@ void SumShortExamples(Device device, const SumProblem& p, const std::optional<Ma
       const auto scale_of = [&](int i) { return by_element[i]; };
       ComputeTerms<T, Y>(p, where, first * size, examples * size, scale_of, losses);
       for (int i = 0; i < examples; ++i)
-        WriteSum<Real>(p, first + i, SumOf(losses + i * size, size));
+        WriteSum<Real>(p, first + i, SumInDouble(losses + i * size, size));
       first += examples;
     }
   });
