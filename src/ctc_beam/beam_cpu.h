@@ -35,7 +35,7 @@ class Beam {
   void Add(const Hypothesis& hypothesis, const Scorer& scorer) {
     Held* held = places_[size_++] = free_[--free_count_];
     *held = {hypothesis, scorer.Total(hypothesis.language),
-             scorer.KeyOf(hypothesis.language.closed)};
+             scorer.KeyOf(hypothesis.language.closed), scorer.LiveMatchOf(hypothesis.language)};
   }
 
   void Step(const Frame<Real>& frame) {
@@ -119,6 +119,7 @@ class Beam {
       child.language.open = *growth.open;
       child.language_total = scorer.Total(*growth.closed, *growth.open);
       child.closed_key = growth.closed_key;
+      child.live_match = scorer.LiveMatchOf(child.language);
     }
     int free_count = free_count_;
     for (int place = 0; place < size; ++place) {

@@ -53,7 +53,7 @@ class Growths {
           const Held& parent = *beam[place];
           const auto& [closed, open] = parent.language;
           const OpenWord* longer =
-              has_words ? words_.Request(piece->After(open.key), closed.match) : &open;
+              has_words ? words_.Request(piece->After(open.key), parent.live_match) : &open;
           const double total = Growing(parent, label, token.score);
           *next = {&closed, longer, parent.closed_key, total, move, place};
           next += counts(place);

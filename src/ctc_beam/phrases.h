@@ -9,6 +9,8 @@
 //                                 that end here
 //   match + kShorterOffset        the key of the next shorter match, in both values
 //
+// Each prefix of an open word has an entry too, so a word that has none stays out as it grows.
+//
 // A "credit" is part of a bonus, lent while a phrase is being spelt so that it stays in the beam.
 // It counts for ranks, and never for a final score.
 #pragma once

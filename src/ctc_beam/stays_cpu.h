@@ -13,7 +13,7 @@ namespace miops::ctc_beam {
 // A hypothesis of a CPU's beam, with the Scorer's answers that change only when it grows.
 struct Held : Hypothesis {
   double language_total;
-  uint64_t closed_key;
+  uint64_t closed_key, live_match;
 };
 
 using Places = std::span<Held* const>;
