@@ -61,14 +61,20 @@ def mean_score(logits: np.ndarray, lengths: np.ndarray, texts: list[str]) -> flo
     return float(np.mean(language - loss))
 
 
+def _settled_cpu_seconds() -> float:
+    """Linux counts another thread's latest milliseconds only once that thread rests."""
+    time.sleep(0.002)
+    return time.process_time()
+
+
 def cpu_microseconds(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
     """Of all threads, in each call's quickest run. They take turns, since a host's speed drifts."""
     least = dict.fromkeys(calls, math.inf)
     for name in ROUNDS * list(calls):
         for _ in "cold", "warm":
-            start = time.process_time()
+            start = _settled_cpu_seconds()
             jax.block_until_ready(calls[name]())
-            least[name] = min(least[name], 1e6 * (time.process_time() - start))
+            least[name] = min(least[name], 1e6 * (_settled_cpu_seconds() - start))
     return least
 
 
