@@ -93,8 +93,14 @@ def _credit(bonus: float, part_spelt: float) -> float:
     return max(bonus, 0) * part_spelt**1.5
 
 
+def _with_flags(next_credit: float, flags: int) -> int:
+    """Rounds the credit up, so that its two lowest bits are free."""
+    return (hashing.as_bits(next_credit) + 3) // 4 * 4 | flags
+
+
 def _table_of(bonuses: Mapping[Words, float]) -> np.ndarray:
     credits: dict[int, float] = collections.defaultdict(float)  # By the key of an open word.
+    next_credits: dict[int, float] = collections.defaultdict(float)
     flags: dict[int, int] = collections.defaultdict(int)
     matches: dict[Words, int] = {(): 0}
     credits_between_words: dict[Words, float] = collections.defaultdict(float)
@@ -103,10 +109,12 @@ def _table_of(bonuses: Mapping[Words, float]) -> np.ndarray:
         for count, word in enumerate(words, 1):
             match, key = matches[words[: count - 1]], 0
             for byte in word:
+                before = hashing.followed_by(match, key)
                 key, spelt = hashing.word_key(bytes([byte]), key), spelt + 1
                 in_match = hashing.followed_by(match, key)
                 credit = _credit(bonus, spelt / length)
                 credits[in_match] = max(credits[in_match], credit)
+                next_credits[before] = max(next_credits[before], credit)
                 credits.setdefault(hashing.followed_by(0, key), 0)
             flags[hashing.followed_by(0, key)] |= tables.IS_PHRASE_WORD
             flags[in_match] |= tables.EXTENDS_MATCH
@@ -115,7 +123,10 @@ def _table_of(bonuses: Mapping[Words, float]) -> np.ndarray:
                 so_far = credits_between_words[words[:count]]
                 credits_between_words[words[:count]] = max(so_far, credit)
 
-    entries = {key: (hashing.as_bits(credit), flags[key]) for key, credit in credits.items()}
+    entries = {
+        key: (hashing.as_bits(credit), _with_flags(next_credits[key], flags[key]))
+        for key, credit in credits.items()
+    }
     for words, match in list(matches.items())[1:]:
         ends = [words[start:] for start in range(len(words) + 1) if words[start:] in matches]
         bonus = sum(bonuses.get(end, 0) for end in ends)

@@ -35,7 +35,8 @@ class Beam {
   void Add(const Hypothesis& hypothesis, const Scorer& scorer) {
     Held* held = places_[size_++] = free_[--free_count_];
     *held = {hypothesis, scorer.Total(hypothesis.language),
-             scorer.KeyOf(hypothesis.language.closed), scorer.LiveMatchOf(hypothesis.language)};
+             scorer.KeyOf(hypothesis.language.closed),
+             Prospects::Of(hypothesis.language, scorer, weights_)};
   }
 
   void Step(const Frame<Real>& frame) {
@@ -50,14 +51,25 @@ class Beam {
     const Gaps gaps(*beam[0], beam[0]->language_total,
                     Max<double>(frame.blank_score, frame.tokens[0].score), weights_.threshold);
     stays_.Gather(beam, frame);
-    const std::span<const Growth> growths = growths_.List(beam, frame, stays_, gaps, scorer);
-    stays_.Sum();  // Meanwhile the words are on their way from memory.
+    stays_.Sum();
+    const std::span<const Growth> growths =
+        growths_.List(beam, frame, stays_, gaps, RankToBeat(), scorer);
     growths_.LookUpWords(scorer);
     Refill(Choose(frame, growths, gaps, scorer), frame, growths, scorer);
   }
 
  private:
   int MostCandidates() const { return problem_.beam_size * (1 + problem_.most_tokens); }
+
+  // If the stays fill the beam and none dominates another, a growth must beat the worst of them.
+  double RankToBeat() const {
+    if (size_ < problem_.beam_size || may_hold_dominated_) return kImpossible;
+    double worst = kInfinity<double>;
+    for (int place = 0; place < size_; ++place) {
+      worst = Min(worst, stays_[place].total + places_[place]->language_total);
+    }
+    return worst;
+  }
 
   // Returns the next beam's serial numbers. They count the stays by place, and then the growths.
   std::span<const int> Choose(const Frame<Real>& frame, std::span<const Growth> growths,
@@ -75,7 +87,8 @@ class Beam {
     if (stays_.AreTaken(/*move=*/1)[0]) leader_grows = kImpossible;
 
     selection_.Take({gaps_.get(), next}, floor);
-    if (selection_.size() > problem_.beam_size && scorer.tables().Exist()) {
+    const bool is_crowded = selection_.size() > problem_.beam_size;
+    if (is_crowded && scorer.tables().Exist()) {
       selection_.MarkDominated([&](int serial) {
         if (serial < size) {
           const Held& self = *places_[serial];
@@ -85,7 +98,13 @@ class Beam {
         return Scorer::FutureOf(growth.closed_key, *growth.open, frame.TokenOf(growth.move).label);
       });
     }
-    return selection_.Best(problem_.beam_size);
+    const std::span<const int> best = selection_.Best(problem_.beam_size);
+    if (is_crowded) {
+      may_hold_dominated_ = selection_.HasDominatedAmongBest(problem_.beam_size);
+    } else {
+      may_hold_dominated_ |= std::ranges::any_of(best, [&](int serial) { return serial >= size; });
+    }
+    return best;
   }
 
   // A hypothesis that stays is not copied, and only changes its place.
@@ -119,7 +138,9 @@ class Beam {
       child.language.open = *growth.open;
       child.language_total = scorer.Total(*growth.closed, *growth.open);
       child.closed_key = growth.closed_key;
-      child.live_match = scorer.LiveMatchOf(child.language);
+      // They repay their look-up only while RankToBeat has an answer.
+      child.prospects = may_hold_dominated_ ? Prospects::Unknown(child.language)
+                                            : Prospects::Of(child.language, scorer, weights_);
     }
     int free_count = free_count_;
     for (int place = 0; place < size; ++place) {
@@ -139,6 +160,7 @@ class Beam {
   Held* places_[kMaxBeam];
   Held* free_[2 * kMaxBeam];
   int size_ = 0, free_count_ = 0;
+  bool may_hold_dominated_ = true;
 
   // Of a frame.
   Stays<Real> stays_;

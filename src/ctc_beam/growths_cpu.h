@@ -25,10 +25,11 @@ class Growths {
         languages_(new Language[most_candidates]),
         words_(most_candidates) {}
 
-  // Lists those within reach, in the order that ties take. The first is the leader's by the first
-  // token, even if that is taken, since it may set the floor. They are whole after LookUpWords.
+  // Lists those that are within reach and may beat that rank, in the order that ties take. The
+  // first is the leader's by the first token, even if that is taken, since it may set the floor.
+  // They are whole after LookUpWords.
   std::span<const Growth> List(Places beam, const Frame<Real>& frame, const Stays<Real>& stays,
-                               const Gaps& gaps, const Scorer& scorer) {
+                               const Gaps& gaps, double rank_to_beat, const Scorer& scorer) {
     const bool has_words = scorer.tables().Exist();
     words_.StartFrame();
     Growth* next = growths_.get();
@@ -42,28 +43,31 @@ class Growths {
         const double rank = beam[place]->total + beam[place]->language_total;
         return gaps.IsWithinReach(rank + token.score, move, place);
       };
-      const auto counts = [&](int place) {
-        const bool is_first = next == growths_.get(), is_near = is_within_reach(place);
-        return is_first | (is_near & !is_taken[place]);
-      };
       while (end > 0 && !is_within_reach(end - 1)) --end;
 
-      if (const std::optional<Piece> piece = scorer.OnlyPieceOf(label)) {
-        for (int place = 0; place < end; ++place) {
-          const Held& parent = *beam[place];
+      const std::optional<Piece> piece = scorer.OnlyPieceOf(label);
+      const bool has_ceiling = piece && Prospects::CeilingHoldsFor(*piece, scorer.tables());
+      const double least = has_ceiling ? rank_to_beat : kImpossible;
+      int parents[kMaxBeam], parent_count = 0;
+      for (int place = 0; place < end; ++place) {
+        const Held& parent = *beam[place];
+        const bool is_first = (move == 1) & (place == 0), is_near = is_within_reach(place);
+        const bool is_hopeless = parent.total + token.score + parent.prospects.ceiling < least;
+        parents[parent_count] = place;
+        parent_count += is_first | (is_near & !is_taken[place] & !is_hopeless);
+      }
+
+      for (const int place : std::span(parents, parent_count)) {
+        const Held& parent = *beam[place];
+        const double total = Growing(parent, label, token.score);
+        if (piece) {
           const auto& [closed, open] = parent.language;
           const OpenWord* longer =
-              has_words ? words_.Request(piece->After(open.key), parent.live_match) : &open;
-          const double total = Growing(parent, label, token.score);
-          *next = {&closed, longer, parent.closed_key, total, move, place};
-          next += counts(place);
-        }
-      } else {
-        for (int place = 0; place < end; ++place) {
-          if (!counts(place)) continue;
-          Language& language = *next_language++ = beam[place]->language;
+              has_words ? words_.Request(piece->After(open.key), parent.prospects.match) : &open;
+          *next++ = {&closed, longer, parent.closed_key, total, move, place};
+        } else {
+          Language& language = *next_language++ = parent.language;
           scorer.Append(language, label);
-          const double total = Growing(*beam[place], label, token.score);
           *next++ = {
               &language.closed, &language.open, scorer.KeyOf(language.closed), total, move, place};
         }

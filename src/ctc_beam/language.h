@@ -122,13 +122,6 @@ class Scorer {
     return open;
   }
 
-  // The match, or 0 once the open word has strayed from it. LookUp gives the same for both.
-  uint64_t LiveMatchOf(const Language& language) const {
-    const uint64_t match = language.closed.match, word = language.open.key;
-    if (match == 0 || !phrases_.Exist()) return 0;
-    return word == 0 || phrases_.Find(match, word).exists ? match : 0;
-  }
-
   // As if the input ended here.
   MIOPS_INLINE void End(Language& language) const {
     CloseWord(language);

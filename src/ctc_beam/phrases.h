@@ -4,7 +4,7 @@
 // sequence of their keys, and 0 if it is empty. One hash table, from text/phrases.py, holds:
 //
 //   key                           first value           second value
-//   FollowedBy(match, open word)  credit                flags
+//   FollowedBy(match, open word)  credit                flags and next credit
 //   match + kRewardsOffset        bonus of the phrases  credit
 //                                 that end here
 //   match + kShorterOffset        the key of the next shorter match, in both values
@@ -24,6 +24,12 @@ constexpr uint64_t kRewardsOffset = 1, kShorterOffset = 2;
 
 constexpr uint32_t kExtendsMatch = 1;  // The word is whole, and the entry's key is a match.
 constexpr uint32_t kIsPhraseWord = 2;  // After the empty match: some phrase holds this whole word.
+
+// The highest credit of the open words that are one byte longer. It is rounded up, to leave its two
+// lowest bits to the flags.
+inline float NextCreditOf(Found open_word) {
+  return BitCast<float>(open_word.second & ~(kExtendsMatch | kIsPhraseWord));
+}
 
 struct Phrases {
   HashTable table;  // With no buckets if there are no phrases.

@@ -71,6 +71,13 @@ class Selection {
     return {best_, best_ + size};
   }
 
+  // After Best.
+  bool HasDominatedAmongBest(int beam_size) const {
+    int64_t bits = 0;
+    for (int i = 0; i < beam_size; ++i) bits |= standings_[i];
+    return (bits & Standing::kDominated) != 0;
+  }
+
  private:
   static uint32_t SlotsFor(int count) { return std::bit_ceil(4u * count); }
 

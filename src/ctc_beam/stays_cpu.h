@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ctc_beam/frame_cpu.h"
+#include "ctc_beam/prospects_cpu.h"
 #include "ctc_beam/step.h"
 
 namespace miops::ctc_beam {
@@ -13,7 +14,8 @@ namespace miops::ctc_beam {
 // A hypothesis of a CPU's beam, with the Scorer's answers that change only when it grows.
 struct Held : Hypothesis {
   double language_total;
-  uint64_t closed_key, live_match;
+  uint64_t closed_key;
+  Prospects prospects;
 };
 
 using Places = std::span<Held* const>;

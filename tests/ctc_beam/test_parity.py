@@ -146,6 +146,22 @@ def test_a_row_with_more_words_than_the_cpu_remembers():
     check(normal(6, (1, 50, 31)), [50], beam_size=12, nbest=12, beam_threshold=np.inf)
 
 
+@pytest.mark.parametrize(
+    ("classes", "favoured", "parts", "options"),
+    [
+        (6, [0], ("lm", "phrases"), {"lm_weight": 1.5}),
+        (6, [0], ("lm", "phrases"), {"lm_weight": -0.5}),
+        (31, [0, 3, 4, 5, 13], ("phrases",), {}),  # "b", "c", "d" and "ab" spell the phrases.
+        (6, [0, 1], ("phrases",), {"beam_size": 8, "beam_threshold": 4}),
+    ],
+    ids=["letters", "negative weight", "pieces", "equal futures"],
+)
+def test_what_the_cpu_skips_could_not_enter_a_full_beam(classes, favoured, parts, options):
+    logits = normal(7, (24, 25, classes), scale=1.5)
+    logits[..., favoured] += 3  # Staying is likely, so many growths are close calls.
+    check(logits, [25] * 24, parts, **{"beam_size": 4, "nbest": 4, "unknown_score": -3} | options)
+
+
 @pytest.mark.boundary
 def test_no_table_or_state_can_crash_or_hang_the_search():
     logits, given = normal(5, (2, 6, 9)), language(9)
