@@ -108,10 +108,10 @@ def _table_of(bonuses: Mapping[Words, float]) -> np.ndarray:
         length, spelt = sum(map(len, words)), 0
         for count, word in enumerate(words, 1):
             match, key = matches[words[: count - 1]], 0
+            in_match = hashing.followed_by(match, key)
             for byte in word:
-                before = hashing.followed_by(match, key)
                 key, spelt = hashing.word_key(bytes([byte]), key), spelt + 1
-                in_match = hashing.followed_by(match, key)
+                before, in_match = in_match, hashing.followed_by(match, key)
                 credit = _credit(bonus, spelt / length)
                 credits[in_match] = max(credits[in_match], credit)
                 next_credits[before] = max(next_credits[before], credit)

@@ -54,7 +54,6 @@ class Beam {
     stays_.Sum();
     const std::span<const Growth> growths =
         growths_.List(beam, frame, stays_, gaps, RankToBeat(), scorer);
-    growths_.LookUpWords(scorer);
     Refill(Choose(frame, growths, gaps, scorer), frame, growths, scorer);
   }
 

@@ -27,7 +27,6 @@ class Growths {
 
   // Lists those that are within reach and may beat that rank, in the order that ties take. The
   // first is the leader's by the first token, even if that is taken, since it may set the floor.
-  // They are whole after LookUpWords.
   std::span<const Growth> List(Places beam, const Frame<Real>& frame, const Stays<Real>& stays,
                                const Gaps& gaps, double rank_to_beat, const Scorer& scorer) {
     const bool has_words = scorer.tables().Exist();
@@ -73,11 +72,9 @@ class Growths {
         }
       }
     }
-    words_.PrefetchNew(scorer.tables());
+    words_.LookUpNew(scorer);
     return {growths_.get(), next};
   }
-
-  void LookUpWords(const Scorer& scorer) { words_.LookUpNew(scorer); }
 
  private:
   std::unique_ptr<Growth[]> growths_;

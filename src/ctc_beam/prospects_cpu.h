@@ -10,7 +10,7 @@ struct Prospects {
   // The match, or 0 once the open word has strayed from it. A look-up then gives the same for both,
   // and more hypotheses share it.
   uint64_t match;
-  // No longer open word has a higher Scorer::Total. With phrases, it may be only one byte longer.
+  // The most that Scorer::Total can be as the open word grows. With phrases, it covers one byte.
   double ceiling;
 
   static Prospects Unknown(const Language& language) {

@@ -39,13 +39,8 @@ class WordCache {
     return &words_[slot].open;
   }
 
-  [[gnu::always_inline]] void PrefetchNew(const Tables& tables) const {
-    for (const Word& word : New()) tables.model.words.Prefetch(word.open.key);
-    if (!tables.phrases.Exist()) return;
-    for (const Word& word : New()) tables.phrases.table.Prefetch(FollowedBy(0, word.open.key));
-  }
-
   void LookUpNew(const Scorer& scorer) {
+    PrefetchNew(scorer.tables());
     for (Word& word : New()) word.open = scorer.LookUp(word.open.key, word.match);
   }
 
@@ -58,6 +53,12 @@ class WordCache {
   };
 
   std::span<Word> New() const { return {&words_[first_new_], &words_[count_]}; }
+
+  [[gnu::always_inline]] void PrefetchNew(const Tables& tables) const {
+    for (const Word& word : New()) tables.model.words.Prefetch(word.open.key);
+    if (!tables.phrases.Exist()) return;
+    for (const Word& word : New()) tables.phrases.table.Prefetch(FollowedBy(0, word.open.key));
+  }
 
   std::unique_ptr<Word[]> words_;  // In the order that they came.
   uint32_t slots_[kSlots] = {};    // By hash, the latest.
