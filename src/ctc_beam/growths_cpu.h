@@ -44,8 +44,9 @@ class Growths {
       };
       while (end > 0 && !is_within_reach(end - 1)) --end;
 
-      const std::optional<Piece> piece = scorer.OnlyPieceOf(label);
-      const bool has_ceiling = piece && Prospects::CeilingHoldsFor(*piece, scorer.tables());
+      const Piece piece = scorer.FirstPieceOf(label);
+      const bool only_spells = !has_words || scorer.OnlySpells(piece);
+      const bool has_ceiling = only_spells && Prospects::CeilingHoldsFor(piece, scorer.tables());
       const double least = has_ceiling ? rank_to_beat : kImpossible;
       int parents[kMaxBeam], parent_count = 0;
       for (int place = 0; place < end; ++place) {
@@ -59,10 +60,10 @@ class Growths {
       for (const int place : std::span(parents, parent_count)) {
         const Held& parent = *beam[place];
         const double total = Growing(parent, label, token.score);
-        if (piece) {
+        if (only_spells) {
           const auto& [closed, open] = parent.language;
           const OpenWord* longer =
-              has_words ? words_.Request(piece->After(open.key), parent.prospects.match) : &open;
+              has_words ? words_.Request(piece.After(open.key), parent.prospects.match) : &open;
           *next++ = {&closed, longer, parent.closed_key, total, move, place};
         } else {
           Language& language = *next_language++ = parent.language;

@@ -4,8 +4,6 @@
 // by the best that it can still become.
 #pragma once
 
-#include <optional>
-
 #include "ctc_beam/model.h"
 #include "ctc_beam/phrases.h"
 #include "platform/math.h"
@@ -78,7 +76,7 @@ class Scorer {
 
   MIOPS_INLINE void Append(Language& language, int label) const {
     if (!tables_.Exist()) return;
-    Piece piece = LoadRecord<Piece>(tables_.spellings, label);
+    Piece piece = FirstPieceOf(label);
     if (model_.counts_tokens) Count(language.closed, piece.word);
     MIOPS_NO_UNROLL
     for (int i = 0; i < kMaxPieces; ++i) {
@@ -91,12 +89,14 @@ class Scorer {
     }
   }
 
-  // A label's one piece, if appending it does no more than extend the open word.
-  std::optional<Piece> OnlyPieceOf(int label) const {
-    if (!tables_.Exist()) return Piece{};
-    const Piece piece = LoadRecord<Piece>(tables_.spellings, label);
-    if (model_.counts_tokens || piece.key == 0 || piece.next != 0) return std::nullopt;
-    return piece;
+  // An empty one if there are no tables.
+  MIOPS_INLINE Piece FirstPieceOf(int label) const {
+    return tables_.Exist() ? LoadRecord<Piece>(tables_.spellings, label) : Piece{};
+  }
+
+  // Whether appending its label does no more than extend the open word.
+  MIOPS_INLINE bool OnlySpells(const Piece& first) const {
+    return !model_.counts_tokens && first.key != 0 && first.next == 0;
   }
 
   // The open word of that key, after that match.

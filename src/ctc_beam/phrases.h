@@ -41,13 +41,14 @@ struct Phrases {
   }
 
   MIOPS_INLINE uint64_t MatchAfter(uint64_t match, uint64_t word) const {
+    const auto extends = [&] { return (Find(match, word).second & kExtendsMatch) != 0; };
+    bool is_found = extends();
     MIOPS_NO_UNROLL
-    for (int tries = 0; tries <= kMaxPhraseWords; ++tries) {
-      if (Find(match, word).second & kExtendsMatch) return FollowedBy(match, word);
-      if (match == 0) break;
+    for (int tries = 0; !is_found && match != 0 && tries < kMaxPhraseWords; ++tries) {
       match = table.Find(match + kShorterOffset).BothAsKey();
+      is_found = extends();
     }
-    return 0;
+    return is_found ? FollowedBy(match, word) : 0;
   }
 };
 

@@ -76,17 +76,10 @@ MIOPS_INLINE Heritage WriteHypothesis(const Problem& problem, int64_t row, int p
 
 MIOPS_INLINE Heritage WriteNoHypothesis(const Problem& problem, int64_t row, int place,
                                         bool is_valid) {
-  const Hypothesis none{.total = is_valid ? kImpossible : kNan<double>,
-                        .in_blank = 0,
-                        .in_label = 0,
-                        .key = 0,
-                        .parent_key = 0,
-                        .last = 0,
-                        .length = 0,
-                        .link = 0,
-                        .unused = 0,
-                        .language = {}};
-  memcpy(problem.next.At(row, place), &none, sizeof(none));
+  int32_t* words = problem.next.At(row, place);
+  for (int i = 0; i < kHypothesisWords; ++i) words[i] = 0;
+  const double total = is_valid ? kImpossible : kNan<double>;
+  memcpy(words + offsetof(Hypothesis, total) / sizeof(int32_t), &total, sizeof(total));
   return {};
 }
 

@@ -83,21 +83,4 @@ class Gaps {
   float width_;
 };
 
-// A candidate as one number, of which the least is the best. From the top, its bits say whether it
-// is dominated, its gap, and its serial number, which counts candidates in the order that ties
-// take.
-struct Standing {
-  static constexpr int kSerialBits = 17;  // Each place can stay, or grow by kMaxBeam tokens.
-  static constexpr int64_t kDominated = int64_t{1} << (kSerialBits + 32);
-  static constexpr int64_t kAfterAll = 2 * kDominated;
-
-  static MIOPS_INLINE int64_t Of(float gap, int serial) {
-    // Floats of one sign are in the order of their bits. Adding 0 turns -0 into 0.
-    const uint32_t bits = BitCast<uint32_t>(gap + 0.0f);
-    const uint32_t falling = bits >> 31 ? bits : bits ^ 0x7fffffff;
-    return int64_t{falling} << kSerialBits | serial;
-  }
-  static MIOPS_INLINE int Serial(int64_t standing) { return standing & LowBits(kSerialBits); }
-};
-
 }  // namespace miops::ctc_beam

@@ -19,18 +19,6 @@ struct Arguments {
   Problem problem;
 };
 
-// Calls body(token) on this member's part of a frame.
-template <class T, class Body>
-MIOPS_DEVICE void ForOwnClasses(const T* logits, int classes, Team team, Body body) {
-  ReadInRounds(logits, classes, team, [&](const auto& round) {
-    constexpr int kSize = std::decay_t<decltype(round)>::Size();
-    MIOPS_UNROLL
-    for (int i = 0; i < kSize; ++i) {
-      body(ScoredClass<RealOf<T>>{.score = round.Score(i), .label = round.Class(i)});
-    }
-  });
-}
-
 // It sums integers, so its bits do not depend on how a chunk's length and alignment share a frame
 // out. A stream then equals one call. All of the block must call this.
 template <class T, class Real = RealOf<T>>

@@ -61,6 +61,14 @@ MIOPS_DEVICE void ComputeNow([[maybe_unused]] T& value) {
 #endif
 }
 
+// threadIdx.x, for a test inside a long loop. AMD's compiler would hold the outcome of each such
+// test in two scalar registers throughout.
+MIOPS_DEVICE int ThreadAfresh() {
+  int thread = threadIdx.x;
+  ComputeNow(thread);
+  return thread;
+}
+
 // Keeps the compiler from moving code across this point. It would otherwise delay a load that was
 // meant to be early, to save registers.
 MIOPS_DEVICE void SchedulingFence() {

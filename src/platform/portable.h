@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #if defined(__CUDACC__) || defined(__HIP__)
 #define MIOPS_INLINE __host__ __device__ inline __attribute__((always_inline))
@@ -33,11 +34,9 @@ MIOPS_INLINE To BitCast(From from) {
 template <class Record>
 MIOPS_INLINE Record LoadRecord(const void* buffer, int64_t index) {
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
-  struct alignas(sizeof(Record) % 16 == 0 ? 16 : alignof(Record)) Aligned {
-    Record record;
-  };
-  const Aligned loaded = static_cast<const Aligned*>(buffer)[index];
-  return loaded.record;
+  // As its own type, nvcc would load such a record field by field.
+  using Loaded = std::conditional_t<sizeof(Record) == sizeof(uint4), uint4, Record>;
+  return BitCast<Record>(static_cast<const Loaded*>(buffer)[index]);
 #else
   Record record;
   memcpy(&record, static_cast<const char*>(buffer) + index * sizeof(Record), sizeof(Record));

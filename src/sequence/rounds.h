@@ -1,6 +1,7 @@
 // How a team reads a frame. In each round a member loads all its packs, and only then uses them.
 #pragma once
 
+#include "sequence/scored_class.h"
 #include "sequence/team.h"
 
 namespace miops::sequence {
@@ -54,6 +55,18 @@ MIOPS_DEVICE void ReadInRounds(const T* logits, int classes, Team team, Use use)
   } else {
     ReadInRoundsOf<kLogitsPacks>(logits, classes, team, use);
   }
+}
+
+// Calls body(scored class) on this member's part of a frame, in rising order of class.
+template <class T, class Body>
+MIOPS_DEVICE void ForOwnClasses(const T* logits, int classes, Team team, Body body) {
+  ReadInRounds(logits, classes, team, [&](const auto& round) {
+    constexpr int kSize = std::decay_t<decltype(round)>::Size();
+    MIOPS_UNROLL
+    for (int i = 0; i < kSize; ++i) {
+      body(ScoredClass<RealOf<T>>{.score = round.Score(i), .label = round.Class(i)});
+    }
+  });
 }
 
 }  // namespace miops::sequence

@@ -19,11 +19,10 @@ struct ScoredClass {
   }
 };
 
-// The same order. Calling IsBetterThan here would change the machine code of greedy decoding.
 struct Better {
   template <class Real>
   MIOPS_INLINE ScoredClass<Real> operator()(ScoredClass<Real> a, ScoredClass<Real> b) const {
-    return Select(a.score > b.score || (a.score == b.score && a.label < b.label), a, b);
+    return Select(a.IsBetterThan(b), a, b);
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 
 #define __global__
 #define __launch_bounds__(...)
@@ -90,3 +91,5 @@ T atomicAdd(T* address, T value) {
   *address = old + value;
   return old;
 }
+
+inline int atomicExch(int* address, int value) { return std::exchange(*address, value); }
