@@ -31,7 +31,8 @@
 //   frame stats  [frame]            FrameStats        saved for stage 3
 //   row stats    one                RowStats          saved
 //   occupancy    [slot, label]      Real              saved; first holds an inflow's mantissa
-//   exponents    [slot, label]      Scaled::Int       scratch; that inflow's exponent
+//   exponents    [slot, label]      Scaled::Int       scratch; that inflow's exponent. A GPU packs
+//                                                     each label's for a few slots together
 //   emissions    [slot, column]     Scaled            scratch
 //   frontiers    [direction, pair]  Pair              scratch, GPU
 //   seams        [tile, slot]       Scaled            scratch, GPU

@@ -4,8 +4,8 @@
 namespace miops::ctc {
 namespace {
 
-// The largest block, since one block numbers all of a row's frames.
-constexpr int kSlotThreads = 1024;
+// The largest block. One numbers all of a row's frames, or reads one of a few very wide frames.
+constexpr int kMostThreads = 1024;
 
 struct Arguments {
   FrameGrid grid;
@@ -14,8 +14,8 @@ struct Arguments {
 
 // Turns a row's mask into slots.
 template <class Real>
-__global__ __launch_bounds__(kSlotThreads) void NumberFramesKernel(MIOPS_ARGUMENTS LossProblem p) {
-  using Shared = PerWave<int, kSlotThreads>;
+__global__ __launch_bounds__(kMostThreads) void NumberFramesKernel(MIOPS_ARGUMENTS LossProblem p) {
+  using Shared = PerWave<int, kMostThreads>;
   MIOPS_SHARED(Shared, shared);
   const Logits& logits = p.batch.logits;
   const int64_t row = blockIdx.x;
@@ -33,7 +33,7 @@ __global__ __launch_bounds__(kSlotThreads) void NumberFramesKernel(MIOPS_ARGUMEN
 }
 
 template <class T>
-__global__ __launch_bounds__(kBlockThreads) void EmissionKernel(MIOPS_ARGUMENTS Arguments a) {
+__global__ __launch_bounds__(kMostThreads) void EmissionKernel(MIOPS_ARGUMENTS Arguments a) {
   using Real = RealOf<T>;
   const LossProblem& p = a.problem;
   const Logits& logits = p.batch.logits;
@@ -51,21 +51,39 @@ __global__ __launch_bounds__(kBlockThreads) void EmissionKernel(MIOPS_ARGUMENTS 
   } else if (frame == 0 && team.member == 0) {
     row_stats.real_frames = real_frames;
   }
+  const bool is_all_padding = !logits.has_mask && a.grid.FirstFrame() >= PaddedFrames(real_frames);
+  if (is_all_padding) {
+    if (team.member == 0 && frame < logits.frames) row.stats[frame] = {.softmax = {}, .slot = -1};
+    return;
+  }
   // The slots past the real ones go to the teams that have their numbers.
   if (real_frames <= frame && frame < PaddedFrames(real_frames)) EmitCertainBlank(row, frame, team);
-  EmitFrame<T, kBlockThreads>(p.batch, row_index, row, frame_logits, frame, slot, team);
+  EmitFrame<T, kMostThreads>(p.batch, row_index, row, frame_logits, frame, slot, team);
+}
+
+// A wave's fixed work is most of a narrow frame's, which favours narrow teams. But then so many
+// frames are in flight that wide ones leave the cache before their scores are gathered.
+template <class T>
+int TeamBitsFor(const Batch& batch) {
+  constexpr int kLogitsPerMember = 40, kScoresPerMember = 10;
+  constexpr int64_t kLeastWanted = 8;  // Fewer would write parts of memory sectors.
+  const Logits& logits = batch.logits;
+  const int64_t for_work =
+      Max(CeilDiv(logits.classes, kLogitsPerMember), CeilDiv(batch.MostScores(), kScoresPerMember));
+  const int64_t wanted =
+      Max(Clamp<int64_t>(for_work, kLeastWanted, kBlockThreads), WidthToFillChip(logits));
+  return TeamBits(Min(UsefulTeamWidth<T>(logits, batch.MostScores()), wanted), kMostThreads);
 }
 
 template <class T>
 void LaunchEmissions(Device device, const LossProblem& p) {
   const Logits& logits = p.batch.logits;
   if (logits.has_mask) {
-    const int threads = WholeWaves(Clamp(logits.frames, 1, kSlotThreads));
+    const int threads = WholeWaves(Clamp(logits.frames, 1, kMostThreads));
     Launch<NumberFramesKernel<RealOf<T>>>(device, logits.rows, threads, p);
   }
-  const int bits = TeamBitsAcrossChip(logits, UsefulTeamWidth<T>(logits, p.batch.MostScores()));
-  const FrameGrid grid = FrameGrid::Of(PaddedFrames(logits.frames), bits);
-  Launch<EmissionKernel<T>>(device, logits.rows * grid.blocks_per_row, kBlockThreads,
+  const FrameGrid grid = FrameGrid::Of(PaddedFrames(logits.frames), TeamBitsFor<T>(p.batch));
+  Launch<EmissionKernel<T>>(device, logits.rows * grid.blocks_per_row, grid.BlockThreads(),
                             Arguments{.grid = grid, .problem = p});
 }
 

@@ -2,6 +2,7 @@
 // shared memory. Occupancy is added to the bins in fixed point, where the order of the atomics
 // cannot change the sum, so results repeat bit for bit at any vocabulary size.
 #include "ctc/saved_frame.h"
+#include "platform/hints.h"
 #include "sequence/team.h"
 
 namespace miops::ctc {
@@ -38,6 +39,11 @@ MIOPS_DEVICE void FillBins(const SavedFrame<T>& frame, Team team, int first_clas
   const auto bin_of = [=](unsigned a_class) { return a_class - first_class; };
   const unsigned blank_bin = bin_of(frame.labels.blank);
   const bool has_blank = blank_bin < bin_count && frame.CanEmitBlank();
+  // Otherwise the compiler works these addresses out again for every label.
+  const RealOf<T>* occupancy = frame.occupancy;
+  const int32_t* label_values = frame.labels.values;
+  KeepInRegister(occupancy);
+  KeepInRegister(label_values);
   Bin blank = team.member == 0 ? Fixed::kOne : 0;
   for (int first = frame.band.first + team.member; first < frame.band.end;
        first += team.width * kLabelsPerThread) {
@@ -46,8 +52,8 @@ MIOPS_DEVICE void FillBins(const SavedFrame<T>& frame, Team team, int first_clas
     MIOPS_UNROLL
     for (int i = 0; i < kLabelsPerThread; ++i) {
       const int position = first + i * team.width;
-      shares[i] = position < frame.band.end ? frame.occupancy[position] : 0;
-      labels[i] = position < frame.band.end ? frame.labels.values[position] : 0;
+      shares[i] = position < frame.band.end ? InGlobalMemory(occupancy)[position] : 0;
+      labels[i] = position < frame.band.end ? InGlobalMemory(label_values)[position] : 0;
     }
     MIOPS_UNROLL
     for (int i = 0; i < kLabelsPerThread; ++i) {
@@ -83,7 +89,9 @@ __global__ MIOPS_BOUNDS(kBlockThreads, 4) void GradientKernel(MIOPS_ARGUMENTS Ar
   const int first_class =
       stretch * team.width * kLogitsPerThread - Lead<kLogitsPack>(gradient.values);
   const bool has_softmax = gradient.is_live && p.batch.apply_softmax;
-  Bin* bins = shared.words + (threadIdx.x - team.member) * kLogitsPerThread;
+  int first_bin = (threadIdx.x - team.member) * kLogitsPerThread;
+  KeepInRegister(first_bin);
+  Bin* bins = shared.words + first_bin;
 
   Pack<T, kLogitsPack> logits[kLogitsPacks] = {};
   MIOPS_UNROLL

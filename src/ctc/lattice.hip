@@ -24,7 +24,7 @@ constexpr int kMostShortPairs = 256;
 // have no more frames than this, and not at all if there are this many rows to fill the chip.
 constexpr int kFewFrames = 160;
 constexpr int kManyRows = 67;
-// The pairs of short rows that a large GPU has registers for at one time.
+// The pairs that a large GPU has registers for at one time, in both directions.
 constexpr int kResidentPairs = 1 << 15;
 // Takes labels padded to 512, and leaves a thread 96 registers.
 constexpr int kMediumPairs = 640;
@@ -164,6 +164,15 @@ __global__ __launch_bounds__(kMeetThreads) void MeetKernel(MIOPS_ARGUMENTS Rows 
   if (threadIdx.x == 0) *row.probability = meeting.probability;
 }
 
+int SpanCount(int64_t rows, int chunks, int tiles) {
+  // Spans let a row's tiles run at once, which gains nothing if one tile of each row fills the
+  // chip.
+  if (rows * kTilePairs >= kResidentPairs) return 1;
+  // This minimises the launches times the length of each:
+  // (spans + tiles - 1) * (chunks / spans + overhead).
+  return Max(1, static_cast<int>(std::sqrt(1.0 * chunks * (tiles - 1) / kSpanOverhead)));
+}
+
 // Takes both directions to the middle, or on from it.
 template <class Real, Pass kPass>
 void SweepHalf(Device device, const Rows& rows) {
@@ -173,9 +182,7 @@ void SweepHalf(Device device, const Rows& rows) {
   const int threads = pairs <= kMediumPairs ? WholeWaves(pairs) : kTilePairs;
   const int tiles = static_cast<int>(CeilDiv(pairs, threads));
   const int chunks = Max(1, ChunksToMiddle(ChunkCount<Real>(logits.frames), /*backward=*/false));
-  // This minimises the launches times the length of each:
-  // (spans + tiles - 1) * (chunks / spans + overhead).
-  const int spans = Max(1, static_cast<int>(std::sqrt(1.0 * chunks * (tiles - 1) / kSpanOverhead)));
+  const int spans = SpanCount(logits.rows, chunks, tiles);
   for (int index = 0; index < spans + tiles - 1; ++index) {
     const int first_tile = Max(0, index - spans + 1);
     const int end_tile = Min(tiles, index + 1);
@@ -230,8 +237,8 @@ ScratchParts ScratchNeeded(const RowSizes& sizes) {
   return {.emissions = sizes.Emissions(),
           .frontiers = (labels + 1) * (2 * kValuesPerPair),  // Alpha's and beta's.
           .probability = 1,
-          .discard = 1,
           .seams = seams * PaddedFrames(sizes.frames),
+          .slack = 1,
           .exponents = sizes.Exponents()};
 }
 

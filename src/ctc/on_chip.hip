@@ -13,6 +13,9 @@ constexpr int kMaxThreads = 512;
 constexpr int kValueBytes = 45 << 10;
 // More are read sooner by many multiprocessors than by one.
 constexpr int kMaxLogits = 1 << 16;
+// Most of a block idles in stage 2. If this many must take turns on the chip, smaller ones let
+// twice as many run at once, which pays unless stage 1 has much to read.
+constexpr int kManyRows = 512, kFewClasses = 128;
 // A mantissa grows by up to a factor of 6 a step, so this many are far from overflow.
 constexpr int kStepsPerNormalisation = 4;
 
@@ -186,7 +189,9 @@ void LaunchOnChip(Device device, const LossProblem& p, int label_limit) {
   const Logits& logits = p.batch.logits;
   const int slots = PaddedFrames(logits.frames);
   int bits = TeamBits(UsefulTeamWidth<T>(logits, p.batch.MostScores()));
-  while ((slots << bits) > kMaxThreads) --bits;
+  const bool prefers_small = logits.rows >= kManyRows && logits.classes <= kFewClasses;
+  const int most_threads = prefers_small ? kBlockThreads : kMaxThreads;
+  while ((slots << bits) > most_threads) --bits;
   // Whole teams, and a wave for each role.
   const int threads = Max(WholeWaves(slots << bits), kBlockThreads);
   const Arguments arguments{.team_bits = bits, .label_limit = label_limit, .problem = p};

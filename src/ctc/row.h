@@ -23,7 +23,6 @@ struct Row {
   Value* emissions = nullptr;
   Pair<Real>* frontiers = nullptr;
   Value* probability = nullptr;
-  Value* discard = nullptr;  // Where lanes that have no label store.
   Value* seams = nullptr;
 
   static MIOPS_INLINE Row InScratch(const LossProblem& p, int64_t index) {
@@ -32,7 +31,6 @@ struct Row {
     row.emissions = scratch;
     row.frontiers = reinterpret_cast<Pair<Real>*>(scratch + p.layout.frontiers);
     row.probability = scratch + p.layout.probability;
-    row.discard = scratch + p.layout.discard;
     row.seams = scratch + p.layout.seams;
     row.exponents = reinterpret_cast<typename Value::Int*>(scratch + p.layout.exponents);
     return row;

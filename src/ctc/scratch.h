@@ -39,9 +39,11 @@ struct RowSizes {
 // The length of each part of a row's scratch, in Scaled values. A path leaves at 0 the parts that
 // it does not use.
 struct ScratchParts {
-  Size emissions = 0, frontiers = 0, probability = 0, discard = 0, seams = 0, exponents = 0;
+  Size emissions = 0, frontiers = 0, probability = 0, seams = 0;
+  Size slack = 0;  // Lets the exponents start earlier, at an aligned address.
+  Size exponents = 0;
 
-  Size Total() const { return emissions + frontiers + probability + discard + seams + exponents; }
+  Size Total() const { return emissions + frontiers + probability + seams + slack + exponents; }
 };
 
 // Each platform implements this, beside its lattice.
@@ -49,16 +51,15 @@ ScratchParts ScratchNeeded(const RowSizes& sizes);
 
 // Where each part starts. The emissions come first.
 struct ScratchLayout {
-  int64_t frontiers, probability, discard, seams, exponents;
+  int64_t frontiers, probability, seams, exponents;
   int64_t size;
 
   static ScratchLayout Of(const ScratchParts& parts) {
     ScratchLayout layout;
     layout.frontiers = parts.emissions.Value();
     layout.probability = layout.frontiers + parts.frontiers.Value();
-    layout.discard = layout.probability + parts.probability.Value();
-    layout.seams = layout.discard + parts.discard.Value();
-    layout.exponents = layout.seams + parts.seams.Value();
+    layout.seams = layout.probability + parts.probability.Value();
+    layout.exponents = layout.seams + parts.seams.Value() + parts.slack.Value();
     layout.size = layout.exponents + parts.exponents.Value();
     return layout;
   }

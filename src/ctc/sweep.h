@@ -12,8 +12,9 @@
 // Beta is alpha with both the slots and the labels reversed. Steps and pairs count in that order.
 #pragma once
 
+#include "ctc/cursor.h"
 #include "ctc/row.h"
-#include "platform/hints.h"
+#include "platform/pack.h"
 #include "platform/wave.h"
 
 namespace miops::ctc {
@@ -60,38 +61,22 @@ MIOPS_INLINE int ChunksToMiddle(int chunks, bool backward) {
   return (chunks + (backward ? 0 : 1)) / 2;
 }
 
-// Walks through an array by slot, a chunk at a time, at one label or one column of emissions.
-template <class T>
-struct Cursor {
-  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
-
-  T* current;
-  int stride;  // From one step to the next. Negative for beta, and 0 to stay in place.
-
-  MIOPS_DEVICE T& operator[](int step) const {
-    // In bytes, an unrolled step's address is a single multiply-add.
-    const int64_t offset = int64_t{stride} * (step * static_cast<int>(sizeof(T)));
-    return *InGlobalMemory(reinterpret_cast<T*>(reinterpret_cast<Byte*>(current) + offset));
-  }
-  MIOPS_DEVICE void Advance(int steps) {
-    current = &(*this)[steps];
-    KeepInRegister(current);
-    KeepInRegister(stride);
-  }
-};
-
 template <class Real, Pass kPass>
 class Sweep {
   using Value = Scaled<Real>;
   static constexpr int kSteps = kChunk<Real>;
+  // A lane stores its exponents in packs, each in the order of its own steps.
+  static constexpr int kPerPack = kPackSize<typename Value::Int>;
+  static constexpr int kPacks = kSteps / kPerPack;
+  using Exponents = Pack<typename Value::Int, kPerPack>;
 
  public:
   // `wave` counts within the `waves` that share this span.
   MIOPS_DEVICE Sweep(const Row<Real>& row, int row_chunks, Span span, int wave, int waves,
                      Posterior<Real> posterior)
-      : span_(span), lane_(threadIdx.x % kWave), wave_(wave), posterior_(posterior) {
+      : lane_(threadIdx.x % kWave), wave_(wave), posterior_(posterior) {
     if (kPass == Pass::kCombine) KeepInRegister(posterior_.inverse_mantissa);
-    const int count = row.labels.count;
+    const int count = row.labels.count, steps = row_chunks * kSteps;
     const int first_pair = span.tile * waves * kWave;
     const int pair = first_pair + wave * kWave + lane_;
     busy_waves_ = Min((count - first_pair) / kWave + 1, waves);
@@ -99,14 +84,14 @@ class Sweep {
     state_ = Pair<Real>::Start(pair == 0);
     const bool resumes = kPass == Pass::kCombine || span.first_chunk > 0;
     if (frontier_ && resumes) state_ = *frontier_;
+    ChooseChunks(span, first_pair + wave * kWave, /*spare_steps=*/steps - count);
 
     // Lanes past the last label run along on the blank's emissions, so a chunk has no branch.
-    const bool has_label = pair < count;
+    has_label_ = pair < count;
     const int direction = span.backward ? -1 : 1;
     const int position = row.PositionOf(pair, span.backward);
     labels_differ_ = row.labels.Differ(position - direction, position);
-    const int steps = row_chunks * kSteps;
-    const int first_step = span.first_chunk * kSteps;
+    const int first_step = (span.first_chunk + begin_) * kSteps;
     const int64_t slot = span.backward ? steps - 1 - first_step : first_step;
     const Value* emissions = row.emissions + slot * row.columns;
     label_emissions_ = {emissions + row.ColumnAt(position), direction * row.columns};
@@ -114,46 +99,62 @@ class Sweep {
     // Each of a wave's first lanes loads the relay of one step.
     const int relay_step = lane_ % kSteps;
     blank_emissions_.Advance(relay_step);
-    mantissas_ = {&row.discard->mantissa, 0};
-    exponents_ = {&row.discard->exponent, 0};
-    if (kPass != Pass::kLossOnly && has_label) {
+    if (kPass != Pass::kLossOnly) {
+      auto* packs = reinterpret_cast<Exponents*>(row.exponents - Lead<kPerPack>(row.exponents));
       mantissas_ = {row.occupancy + slot * count + position, direction * count};
-      exponents_ = {row.exponents + slot * count + position, direction * count};
+      exponents_ = {packs + slot / kPerPack * count + position, direction * count};
+      ComputeNow(mantissas_.stride);
+      ComputeNow(exponents_.stride);
     }
+
+    ComputeNow(label_emissions_.stride);
 
     // A seam carries one tile's last label to the next tile. It is indexed by slot, since the two
     // directions are never on the same side of the middle.
-    seam_ = row.seams + int64_t{span.tile} * steps + slot + direction * relay_step;
-    seam_distance_ = steps;
+    Value* seam = row.seams + int64_t{span.tile} * steps + slot + direction * relay_step;
+    seam_in_ = {seam - steps, direction};
+    seam_out_ = {seam, direction};
     reads_seam_ = wave == 0 && span.tile > 0;
-    writes_seam_ = first_pair + waves * kWave <= count;
+    const bool has_next_tile = first_pair + waves * kWave <= count;
+    writes_seam_ = has_next_tile && wave == 0 && lane_ < kSteps;
+    // Each wave after the first ends a tick later, and so does the seam.
+    ticks_ = span.most_chunks + busy_waves_ - (has_next_tile ? 0 : 1);
   }
 
   // All of the block must call this.
   template <int kMaxPairs>
   MIOPS_DEVICE void Run(Relays<Real, kMaxPairs>& relays) {
-    const int chunks = wave_ < busy_waves_ ? span_.chunks : 0;
+    // The next wave goes on reading these when this one has ended, or has nothing to do.
+    if (lane_ < kSteps) {
+      relays.For(wave_ + 1, 0)[lane_].previous_label = Value::Zero();
+      relays.For(wave_ + 1, 1)[lane_].previous_label = Value::Zero();
+    }
     Loaded loaded{};
-    if (chunks > 0) {
-      loaded = Load(0);
-      Publish(loaded, relays.For(wave_, 0));
+    if (begin_ < end_) {
+      loaded = Load();
+      Publish(loaded, relays.For(wave_, begin_));
     }
     __syncthreads();
 
-    // Each wave after the first ends a tick later, and so does the seam.
-    const int ticks = span_.most_chunks + busy_waves_ - (writes_seam_ ? 0 : 1);
-    for (int tick = 0; tick < ticks; ++tick) {
-      const int chunk = tick - wave_;
-      if (0 <= chunk && chunk < chunks) {
-        const Loaded upcoming = LoadAfter(chunk, /*is_last=*/chunk + 1 == chunks);
+    int end_of_ticks = ticks_ - wave_;
+    int first_seam_chunk = writes_seam_ ? begin_ + busy_waves_ : end_of_ticks;
+    KeepInRegister(end_of_ticks);
+    KeepInRegister(first_seam_chunk);
+    KeepInRegister(lane_);
+    KeepInRegister(begin_);
+    KeepInRegister(end_);
+    MIOPS_NO_UNROLL
+    for (int chunk = -wave_; chunk < end_of_ticks; ++chunk) {
+      if (begin_ <= chunk && chunk < end_) {
+        const Loaded upcoming = LoadAfter(/*is_last=*/chunk + 1 == end_);
         Step(loaded, relays.For(wave_, chunk), relays.For(wave_ + 1, chunk));
         loaded = upcoming;
         Publish(loaded, relays.For(wave_, chunk + 1));
       }
-      // The chunk that the last wave finished on the tick before.
-      const int finished = tick - busy_waves_;
-      if (writes_seam_ && wave_ == 0 && finished >= 0 && lane_ < kSteps) {
-        seam_[SeamOffset(finished)] = relays.For(busy_waves_, finished)[lane_].previous_label;
+      if (chunk >= first_seam_chunk) {
+        // Of the chunk that the last wave finished on the tick before.
+        seam_out_[0] = relays.For(busy_waves_, chunk - busy_waves_)[lane_].previous_label;
+        seam_out_.Advance(kSteps);
       }
       __syncthreads();
     }
@@ -167,25 +168,33 @@ class Sweep {
     Relay<Real> relay;  // For the step that has this lane's number.
   };
 
-  MIOPS_DEVICE int SeamOffset(int chunk) const {
-    return (span_.backward ? -chunk : chunk) * kSteps;
+  // A wave takes only the chunks on which it touches the band. Before them its states are zero.
+  // After them no path that it holds can finish, so the stale labels that it leaves do no harm.
+  MIOPS_DEVICE void ChooseChunks(Span span, int first_pair, int spare_steps) {
+    // The other direction's waves are cut elsewhere, and must find all that they read.
+    constexpr int kMargin = kPass == Pass::kStore ? kWave + kSteps : 0;
+    const int first_step = first_pair - kMargin;
+    const int last_step = first_pair + kWave + spare_steps + kMargin;
+    const int chunks = wave_ < busy_waves_ ? span.chunks : 0;
+    begin_ = Max(0, first_step / kSteps - span.first_chunk);
+    end_ = Min(chunks, last_step / kSteps + 1 - span.first_chunk);
   }
 
-  MIOPS_DEVICE Loaded Load(int chunk) const {
+  MIOPS_DEVICE Loaded Load() const {
     Loaded loaded;
-    loaded.relay = {
-        .blank_emission = blank_emissions_[0],
-        .previous_label = reads_seam_ ? seam_[SeamOffset(chunk) - seam_distance_] : Value::Zero()};
+    loaded.relay = {.blank_emission = blank_emissions_[0],
+                    .previous_label = reads_seam_ ? seam_in_[0] : Value::Zero()};
     MIOPS_UNROLL
     for (int k = 0; k < kSteps; ++k) loaded.emissions[k] = label_emissions_[k];
     return loaded;
   }
 
   // The last chunk loads itself again, which is cheaper than a branch.
-  MIOPS_DEVICE Loaded LoadAfter(int chunk, bool is_last) {
+  MIOPS_DEVICE Loaded LoadAfter(bool is_last) {
     label_emissions_.Advance(is_last ? 0 : kSteps);
     blank_emissions_.Advance(is_last ? 0 : kSteps);
-    return Load(is_last ? chunk : chunk + 1);
+    seam_in_.Advance(is_last ? 0 : kSteps);
+    return Load();
   }
 
   // Fills this wave's own relays, but for the previous labels that another wave will hand it.
@@ -194,13 +203,21 @@ class Sweep {
     if (lane_ < kSteps && wave_ == 0) relays[lane_].previous_label = loaded.relay.previous_label;
   }
 
-  // Takes a chunk's steps, as one block of code that the compiler can overlap.
+  // What flows into this lane's label on each step of a chunk.
+  struct Inflows {
+    Real mantissas[kSteps];
+    Exponents exponents[kPacks];
+  };
+
+  // Takes a chunk's steps, as one block of code that the compiler can overlap. A test of
+  // `has_label_` around more than one access would become a branch, and cut that block up.
   MIOPS_DEVICE void Step(const Loaded& loaded, const Relay<Real>* incoming, Relay<Real>* outgoing) {
-    Value own[kSteps];       // This direction's labels.
-    Value opposite[kSteps];  // What the other direction found to flow into them.
+    Value labels[kSteps];
+    Inflows opposite;
+    Exponents pack;
     MIOPS_UNROLL
     for (int k = 0; k < kSteps; ++k) {
-      if (kPass == Pass::kCombine) opposite[k] = {mantissas_[k], exponents_[k]};
+      if (kPass == Pass::kCombine) LoadInflow(k, opposite);
     }
     SchedulingFence();
     Relay<Real> now = incoming[0];
@@ -212,37 +229,56 @@ class Sweep {
       if (lane_ == kWave - 1) outgoing[k].previous_label = state_.label;
       const Pair<Real> inflow = state_.Inflow(previous, labels_differ_);
       state_ = inflow.Emitting(now.blank_emission, loaded.emissions[k]);
-      own[k] = state_.label;
-      if (kPass == Pass::kStore) {
-        mantissas_[k] = inflow.label.mantissa;
-        exponents_[k] = inflow.label.exponent;
-      }
+      labels[k] = state_.label;
+      if (kPass == Pass::kStore) StoreInflow(k, inflow.label, pack);
       now = next;
     }
     state_ = state_.Normalised();
-    SchedulingFence();
-    MIOPS_UNROLL
-    for (int k = 0; k < kSteps; ++k) {
-      if (kPass == Pass::kCombine) mantissas_[k] = posterior_(own[k], opposite[k]);
+    if (kPass == Pass::kCombine) {
+      SchedulingFence();
+      MIOPS_UNROLL
+      for (int k = 0; k < kSteps; ++k) StoreOccupancy(k, labels[k], opposite);
     }
     if (kPass != Pass::kLossOnly) {
       mantissas_.Advance(kSteps);
-      exponents_.Advance(kSteps);
+      exponents_.Advance(kPacks);
     }
   }
 
-  const Span span_;
-  const int lane_, wave_;
+  static MIOPS_DEVICE bool EndsPack(int step) { return step % kPerPack == kPerPack - 1; }
+
+  MIOPS_DEVICE void StoreInflow(int step, Value inflow, Exponents& pack) const {
+    if (has_label_) mantissas_[step] = inflow.mantissa;
+    pack.words[step % kPerPack] = inflow.exponent;
+    if (has_label_ && EndsPack(step)) StoreAligned(exponents_[step / kPerPack].words, pack);
+  }
+
+  MIOPS_DEVICE void LoadInflow(int step, Inflows& opposite) const {
+    if (!has_label_) return;
+    opposite.mantissas[step] = mantissas_[step];
+    const int pack = step / kPerPack;
+    if (EndsPack(step)) opposite.exponents[pack] = LoadAligned<kPerPack>(exponents_[pack].words);
+  }
+
+  MIOPS_DEVICE void StoreOccupancy(int step, Value label, const Inflows& opposite) const {
+    const auto exponent = opposite.exponents[step / kPerPack][kPerPack - 1 - step % kPerPack];
+    const Real occupancy = posterior_(label, {opposite.mantissas[step], exponent});
+    if (has_label_) mantissas_[step] = occupancy;
+  }
+
+  int lane_;
+  const int wave_;
   Posterior<Real> posterior_;
   int busy_waves_;  // Those that have a pair.
-  bool labels_differ_, reads_seam_, writes_seam_;
+  int ticks_;
+  int begin_, end_;  // Of this wave's chunks, counted from the span's first.
+  bool has_label_, labels_differ_, reads_seam_, writes_seam_;
   Pair<Real> state_;
   Pair<Real>* frontier_;  // This lane's pair in it. A lane past the last pair has none.
   Cursor<const Value> label_emissions_, blank_emissions_;
   Cursor<Real> mantissas_;
-  Cursor<typename Value::Int> exponents_;
-  Value* seam_;  // To the next tile. The previous tile's is `seam_distance_` before it.
-  int seam_distance_;
+  Cursor<Exponents> exponents_;
+  Cursor<Value> seam_in_, seam_out_;
 };
 
 }  // namespace miops::ctc

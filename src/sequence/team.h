@@ -37,9 +37,9 @@ int PackedClasses(int classes, const void* base) {
 constexpr int kLeastTeamBits = 2;
 
 // The narrowest team that has this many threads, if a block does.
-inline int TeamBits(int64_t threads) {
+inline int TeamBits(int64_t threads, int block_threads = kBlockThreads) {
   int bits = kLeastTeamBits;
-  while ((1 << bits) < Min<int64_t>(threads, kBlockThreads)) ++bits;
+  while ((1 << bits) < Min<int64_t>(threads, block_threads)) ++bits;
   return bits;
 }
 
@@ -50,6 +50,11 @@ int64_t UsefulTeamWidth(const Logits& logits, int gathers) {
              CeilDiv(gathers, kGathersPerThread));
 }
 
+inline int64_t WidthToFillChip(const Logits& logits) {
+  constexpr int64_t kEnoughThreads = 1 << 17;  // For a large GPU.
+  return kEnoughThreads / Max<int64_t>(1, logits.rows * logits.frames);
+}
+
 // The team for a kernel that spreads all the frames over the chip.
 inline int TeamBitsAcrossChip(const Logits& logits, int64_t useful_width) {
   // A narrow team that takes several rounds leaves fewer lanes idle in the last one.
@@ -57,28 +62,29 @@ inline int TeamBitsAcrossChip(const Logits& logits, int64_t useful_width) {
   // With narrower teams, so many frames are in flight that they leave the cache before their scores
   // are gathered.
   constexpr int64_t kLeastWanted = 32;
-  constexpr int64_t kEnoughThreads = 1 << 17;  // To fill a large GPU.
   const int64_t for_few_rounds = CeilDiv(useful_width, kMostRounds);
-  const int64_t to_fill_chip = kEnoughThreads / Max<int64_t>(1, logits.rows * logits.frames);
-  const int64_t wanted = Max(kLeastWanted, Max(for_few_rounds, to_fill_chip));
+  const int64_t wanted = Max(kLeastWanted, Max(for_few_rounds, WidthToFillChip(logits)));
   return TeamBits(Min(useful_width, wanted));
 }
 
-// Gives each frame of each row a team, in blocks of kBlockThreads. A row's last block may have
-// teams past its last frame.
+// Gives each frame of each row a team, in blocks of kBlockThreads, or of one wider team. A row's
+// last block may have teams past its last frame.
 struct FrameGrid {
   int team_bits;
   uint32_t blocks_per_row;
 
   static FrameGrid Of(int frames, int team_bits) {
-    const int64_t blocks = CeilDiv(Max(1, frames), kBlockThreads >> team_bits);
+    const int64_t blocks = CeilDiv(Max(1, frames), Max(1, kBlockThreads >> team_bits));
     return {.team_bits = team_bits, .blocks_per_row = static_cast<uint32_t>(blocks)};
   }
 
+  int BlockThreads() const { return Max(kBlockThreads, 1 << team_bits); }
+
   MIOPS_DEVICE int64_t Row() const { return Block() / blocks_per_row; }
-  MIOPS_DEVICE int Frame() const {
-    return (Block() % blocks_per_row * kBlockThreads + threadIdx.x) >> team_bits;
+  MIOPS_DEVICE int FirstFrame() const {
+    return Block() % blocks_per_row * (blockDim.x >> team_bits);
   }
+  MIOPS_DEVICE int Frame() const { return FirstFrame() + (threadIdx.x >> team_bits); }
 
   // Last block first: whatever wrote or read the logits before has left their end in the cache.
   static MIOPS_DEVICE uint32_t Block() { return gridDim.x - 1 - blockIdx.x; }

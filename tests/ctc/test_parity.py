@@ -101,6 +101,30 @@ def test_rows_of_one_batch_take_the_paths_of_their_own_label_counts(rows, frames
     assert np.isfinite(loss[:9]).all()
 
 
+@pytest.mark.boundary
+def test_many_small_rows_take_smaller_blocks():
+    check_against_float64(random_batch(512, 65, 5, 2))
+
+
+def test_many_long_rows_take_each_tile_in_one_span():
+    logits, labels, _, _ = random_batch(128, 641, 3, 640)
+    labels[0], frames, counts = np.arange(640) % 2 + 1, np.full(128, 8), np.full(128, 2)
+    frames[0], counts[0] = 641, 600
+    batch = (logits, labels, frames, counts)
+    together = on_kernels(loss_and_gradient(), 1, *batch)
+    expected = in_float64(loss_and_gradient(), 1, *(x[:2] for x in batch))
+    assert np.isfinite(together[0]).all()
+    jax.tree.map(lambda a, b: assert_close(a[:2], b, atol=2e-5), together, expected)
+
+
+@pytest.mark.parametrize("width", [150, 700])
+@pytest.mark.parametrize("spare_frames", [0, 1, 9, 90])
+@pytest.mark.boundary
+def test_a_narrow_band_leaves_most_waves_idle(width, spare_frames):
+    logits, labels = normal(0, (1, width + spare_frames, 4)), np.arange(width)[None] % 3 + 1
+    assert np.isfinite(check_against_float64((logits, labels))).all()
+
+
 def test_batch_axes():
     batch = random_batch(6, 20, 5, 4)
     loss, gradient = on_kernels(loss_and_gradient(), 1, *batch)
