@@ -45,7 +45,7 @@ def soft_margin_cases() -> Iterator[Case]:
     yield Case("Mean of [N, 50, 3], labels [N, 1, 3]", mean_and_gradient, [x, (x[0], 1, 3)])
     yield Case("Mean of [N, 50, 3], mask [N, 50, 1]", mean_and_gradient, [x, x, (x[0], 50, 1)])
     yield Case("Losses of [N, 3], a label a row", losses, [rows_of(3), (rows_of(3)[0], 1)])
-    for width in (4, 101, 10001):
+    for width in (1, 4, 101, 10001, 20001):
         yield Case(f"`vmap` of means of {width}", of_each_example, [rows_of(width)] * 2)
 
 
@@ -61,7 +61,7 @@ def dropout_cases() -> Iterator[Case]:
     shared = functools.partial(drop, broadcast_dims=(1,))
     yield Case("[N, 5, 33], shared along axis 1", shared, [rows_of(5, 33)])
     for generator in ("philox", "threefry"):
-        for width in (3, 33, 1001):
+        for width in (3, 9, 33, 1001, 5001):
             function = functools.partial(drop_rows, generator=generator)
             yield Case(f"`vmap` over rows of {width}, {generator}", function, [rows_of(width)])
 
@@ -85,7 +85,7 @@ def sequence_cases() -> Iterator[Case]:
     def decode(ops: ModuleType, logits: jax.Array) -> Any:
         return ops.ctc_greedy_decode(logits)
 
-    for frames, classes in ((4, 2), (4, 1001), (4001, 3)):
+    for frames, classes in ((1, 2), (4, 2), (4, 1001), (129, 8), (256, 32), (4001, 3)):
         yield Case(f"Greedy, [N, {frames}, {classes}]", decode, [rows_of(frames, classes)])
 
 

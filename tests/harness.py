@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 import jax_miops
+from jax_miops._core import batches
 
 ROOT = Path(__file__).parent.parent
 CPU_MODULE = sys.modules["jax_miops._cpu"]
@@ -31,7 +33,9 @@ def targets_in(text):
 
 def on_kernels(function, *arguments):
     """Runs `function(jax_miops, *arguments)`, and checks that kernels did it, repeatably."""
-    compiled = jax.jit(lambda *xs: function(jax_miops, *xs)).lower(*arguments).compile()
+    # Many short examples still reach the kernels in symbolic shapes and in older exports.
+    with mock.patch.object(batches, "MANY_EXAMPLES", np.inf):
+        compiled = jax.jit(lambda *xs: function(jax_miops, *xs)).lower(*arguments).compile()
     targets = targets_in(compiled.as_text())
     assert targets, "no kernel ran"
     assert not getattr(function, "has_gradient", False) or any(t.endswith("_bwd") for t in targets)

@@ -9,7 +9,7 @@ import jax
 import jax.extend.backend
 import jax.numpy as jnp
 import pytest
-from harness import targets_in
+from harness import normal, targets_in
 from op_table import OPS, assert_trees_close
 
 import jax_miops
@@ -96,3 +96,55 @@ def test_a_broadcast_operand_is_never_written_out():
 
     memory = jax.jit(step).lower(jnp.ones((512, 512)), jnp.ones(512)).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 512 * 512
+
+
+def each_mean(ops, x, y):
+    return jax.vmap(jax.value_and_grad(ops.soft_margin_loss))(x, y)
+
+
+def each_dropout(generator):
+    def drop(ops, x):
+        keys = jax.random.split(jax.random.key(0), len(x))
+        return jax.vmap(lambda key, x: ops.dropout(key, x, 0.3, generator=generator))(keys, x)
+
+    return drop
+
+
+def losses(ops, x, y):
+    return ops.soft_margin_loss(x, y, reduction="none")
+
+
+def decode(ops, logits):
+    return ops.ctc_greedy_decode(logits)
+
+
+def join(ops, *parts):
+    return ops.cat(parts, 1)
+
+
+# Shapes that XLA's code takes, and the nearest that keep their kernel.
+@pytest.mark.parametrize(
+    ("device", "function", "for_xla", "for_kernel"),
+    [
+        ("gpu", each_mean, [(1024, 5)] * 2, [(1023, 5)] * 2),
+        ("gpu", losses, [(7000, 50, 3), (7000, 1, 3)], [(7000, 50, 3), (7000, 1, 1)]),
+        ("gpu", each_dropout("threefry"), [(1024, 33)], [(1024, 4097)]),
+        ("gpu", each_dropout("philox"), [(1024, 7)], [(1024, 8)]),
+        ("gpu", decode, [(1024, 128, 2)], [(1024, 129, 2)]),
+        ("cpu", each_mean, [(1024, 1)] * 2, [(1024, 2)] * 2),
+        ("cpu", each_dropout("philox"), [(1024, 7)], [(1024, 8)]),
+        ("cpu", decode, [(1024, 1, 16)], [(1024, 2, 8)]),
+        ("cpu", join, [(1024, 2), (1024, 3)], [(1024, 2), (1024, 2)]),
+    ],
+)
+def test_shapes_on_which_xla_is_quicker_get_its_code(device, function, for_xla, for_kernel):
+    for platform in jax_miops.kernel_platforms():
+        is_quicker = (platform == "cpu") == (device == "cpu")
+        for shapes in (for_xla, for_kernel) if is_quicker else ():
+            arrays = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
+            traced = jax.jit(functools.partial(function, jax_miops)).trace(*arrays)
+            text = traced.lower(lowering_platforms=(platform,)).as_text()
+            assert bool(targets_in(text)) == (shapes is for_kernel)
+    arrays = [normal(seed, shape) for seed, shape in enumerate(for_xla)]
+    runs = (jax.jit(functools.partial(function, ops)) for ops in (jax_miops, jax_miops.reference))
+    assert_trees_close(*(run(*arrays) for run in runs))

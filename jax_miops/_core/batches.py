@@ -1,6 +1,7 @@
 """How an op's operands relate to the examples of a batch, or of a `vmap`."""
 
 import enum
+import math
 from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
 
@@ -11,6 +12,8 @@ from jax_miops._core.types import Shape, Shaped
 
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
+
+MANY_EXAMPLES = 1024
 
 
 class Role(enum.Enum):
@@ -40,6 +43,16 @@ def full_shape(arrays: Iterable[Shaped], rank: int) -> Shape:
     """The first `rank` axes of arrays that broadcast together on those."""
     axes = zip(*(array.shape[:rank] for array in arrays), strict=True)
     return tuple(next((size for size in sizes if size != 1), 1) for sizes in axes)
+
+
+def are_many_and_short(shape: Shape, rank: int, most_elements: int) -> bool:
+    """Of the examples that the first `rank` axes count.
+
+    A kernel's work for each example then outweighs the example's own, and XLA's code is quicker.
+    """
+    if any(map(jax.export.is_symbolic_dim, shape)):
+        return False
+    return math.prod(shape[:rank]) >= MANY_EXAMPLES and math.prod(shape[rank:]) <= most_elements
 
 
 def with_leading_axes(array: jax.Array, leading: Shape) -> jax.Array:

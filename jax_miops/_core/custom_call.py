@@ -14,6 +14,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 from jax.sharding import PartitionSpec
 
+from jax_miops._core import native
 from jax_miops._core.batches import Role, full_shape
 from jax_miops._core.types import Result, Shape, Shaped
 
@@ -37,6 +38,10 @@ class Target(NamedTuple):
     roles: Sequence[Role]  # Of its first operands. Any others are batched.
     module: ModuleType  # The platform's kernels, which know their own scratch sizes.
     devices: int  # How many the program is split over.
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.module is not native.modules["cpu"]
 
     def can_split(self, shapes: Iterable[Shape]) -> bool:
         """Whether a call is sharded at all. A sharding rule cannot hold a symbolic size."""

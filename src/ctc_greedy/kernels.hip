@@ -1,7 +1,6 @@
 // Greedy decoding on the GPU. A team finds a frame's winner, and a block packs a row's labels.
 #include "ctc_greedy/greedy.h"
 #include "sequence/rounds.h"
-#include "sequence/scored_class.h"
 
 namespace miops::ctc_greedy {
 namespace {
@@ -14,14 +13,9 @@ MIOPS_DEVICE ScoredClass<RealOf<T>> ScanFrame(const T* logits, int classes, Team
   using Real = RealOf<T>;
   ScoredClass<Real> best{.score = -kInfinity<Real>, .label = 0};
   bool has_nan = false;
-  ReadInRounds(logits, classes, team, [&](const auto& round) {
-    constexpr int kSize = std::decay_t<decltype(round)>::Size();
-    MIOPS_UNROLL
-    for (int i = 0; i < kSize; ++i) {
-      const Real score = round.Score(i);
-      has_nan |= score != score;
-      if (score > best.score) best = {.score = score, .label = round.Class(i)};
-    }
+  ForOwnClasses(logits, classes, team, [&](ScoredClass<Real> next) {
+    has_nan |= next.score != next.score;
+    if (next.score > best.score) best = next;
   });
   // No class is better than this, since it also wins a tie.
   if (has_nan) best = {.score = kInfinity<Real>, .label = kNanWinner};
@@ -29,7 +23,8 @@ MIOPS_DEVICE ScoredClass<RealOf<T>> ScanFrame(const T* logits, int classes, Team
 }
 
 struct WinnerArguments {
-  FrameGrid grid;
+  int team_bits;
+  Divisor frames;
   Problem problem;
 };
 
@@ -39,14 +34,16 @@ __global__ __launch_bounds__(kBlockThreads) void WinnerKernel(MIOPS_ARGUMENTS Wi
   using Shared = PerWave<ScoredClass<Real>, kBlockThreads>;
   MIOPS_SHARED(Shared, shared);
   const Logits& logits = a.problem.logits;
-  const Team team = Team::OfThisThread(a.grid.team_bits);
-  const int64_t row = a.grid.Row();
-  const int frame = a.grid.Frame();
-  const bool is_real = frame < logits.Length(row);
+  const Team team = Team::OfThisThread(a.team_bits);
+  // A block can span many short rows.
+  const int64_t index = (int64_t{FrameGrid::Block()} * kBlockThreads + threadIdx.x) >> a.team_bits;
+  const int64_t row = a.frames.Divide(index);
+  const int frame = static_cast<int>(index - row * logits.frames);
+  const bool is_real = row < logits.rows && frame < logits.Length(row);
   ScoredClass<Real> best{};
   if (is_real) best = ScanFrame(logits.Frame<T>(row, frame), logits.classes, team);
   best = TeamReduce(best, team.width, shared, Better{});
-  if (is_real && team.member == 0) a.problem.winners[row * logits.frames + frame] = best.label;
+  if (is_real && team.member == 0) a.problem.winners[index] = best.label;
 }
 
 constexpr int kMaxPackThreads = 1024;
@@ -96,17 +93,24 @@ __global__ __launch_bounds__(kMaxPackThreads) void PackKernel(MIOPS_ARGUMENTS Pr
   if (threadIdx.x == 0) problem.counts[row] = is_valid ? count : -1;
 }
 
+template <class T>
+void FindWinners(Device device, const Problem& problem) {
+  const Logits& logits = problem.logits;
+  const int64_t useful_width = UsefulTeamWidth<T>(logits, /*gathers=*/0);
+  // With so few classes, the idle lanes of the usual narrowest team would cost more than the loads.
+  const int team_bits =
+      useful_width <= 2 ? useful_width - 1 : TeamBitsAcrossChip(logits, useful_width);
+  const int64_t blocks = CeilDiv(logits.rows * logits.frames, kBlockThreads >> team_bits);
+  const WinnerArguments arguments{
+      .team_bits = team_bits, .frames = Divisor::Of(Max(1, logits.frames)), .problem = problem};
+  Launch<WinnerKernel<T>>(device, blocks, kBlockThreads, arguments);
+}
+
 }  // namespace
 
 void Decode(Device device, const Problem& problem) {
   const Logits& logits = problem.logits;
-  DispatchFloat(logits.dtype, [&](auto logit) {
-    using T = decltype(logit);
-    const int team_bits = TeamBitsAcrossChip(logits, UsefulTeamWidth<T>(logits, /*gathers=*/0));
-    const FrameGrid grid = FrameGrid::Of(logits.frames, team_bits);
-    Launch<WinnerKernel<T>>(device, logits.rows * grid.blocks_per_row, kBlockThreads,
-                            WinnerArguments{.grid = grid, .problem = problem});
-  });
+  DispatchFloat(logits.dtype, [&](auto logit) { FindWinners<decltype(logit)>(device, problem); });
   const int threads = Clamp<int>(CeilDiv(logits.frames, kFramesPerThread), 1, kMaxPackThreads);
   Launch<PackKernel>(device, logits.rows, WholeWaves(threads), problem);
 }

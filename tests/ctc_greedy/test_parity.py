@@ -44,6 +44,13 @@ def test_sizes_around_teams_and_blocks_with_ties(frames, classes):
 
 
 @pytest.mark.boundary
+@pytest.mark.parametrize(("frames", "classes"), [(2, 2), (7, 32)])
+def test_a_block_spans_many_short_rows(frames, classes):
+    logits, _, lengths, _ = random_batch(150, frames, classes, 1)
+    check(logits.round(), lengths)
+
+
+@pytest.mark.boundary
 @pytest.mark.parametrize("run", [on_kernels, in_float64])
 @pytest.mark.parametrize("classes", [3, 33])
 def test_a_nan_in_a_real_frame_or_a_bad_length_marks_its_row(run, classes):

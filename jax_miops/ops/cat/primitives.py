@@ -6,7 +6,13 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from jax_miops._core.batches import Operands, Role, full_shape, with_leading_axes
+from jax_miops._core.batches import (
+    Operands,
+    Role,
+    are_many_and_short,
+    full_shape,
+    with_leading_axes,
+)
 from jax_miops._core.custom_call import Target
 from jax_miops._core.primitive import Kernel
 from jax_miops._core.types import Result, Shape, Shaped
@@ -44,6 +50,24 @@ class Join(_AlongAxis):
     def results(self, *parts: Shaped) -> list[Result]:
         shape = full_shape(parts, self.batch_rank) + parts[0].shape[self.batch_rank :]
         return [Result(self.resized(shape, sum(self.sizes(parts))), parts[0].dtype)]
+
+    def call(self, target: Target, *parts: jax.Array) -> Sequence[jax.Array]:
+        if not target.is_gpu and self.suits_xla_on_a_cpu(parts):
+            return self.twin(*parts)
+        return super().call(target, *parts)
+
+    def suits_xla_on_a_cpu(self, parts: Sequence[Shaped]) -> bool:
+        """XLA unrolls a row of a few narrow parts, and the kernel only the shortest rows.
+
+        That shows while the result is in the cache, and XLA is slow on types under 4 bytes.
+        """
+        ((shape, dtype),), axis = self.results(*parts), self.joined_axis
+        if not are_many_and_short(shape, axis, 128):
+            return False
+        widths, itemsize = [math.prod(x.shape[axis:]) for x in parts], jnp.dtype(dtype).itemsize
+        is_unrolled = sum(widths) <= 4 or max(widths) == 1
+        fits_cache = math.prod(shape) * itemsize <= 2**24
+        return len(parts) <= 16 and not is_unrolled and itemsize >= 4 and fits_cache
 
     def twin(self, *parts: jax.Array) -> list[jax.Array]:
         examples = full_shape(parts, self.batch_rank)

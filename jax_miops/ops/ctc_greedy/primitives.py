@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from jax_miops._core.batches import Operands, Role, with_leading_axes
+from jax_miops._core.batches import Operands, Role, are_many_and_short, with_leading_axes
 from jax_miops._core.custom_call import Target
 from jax_miops._core.primitive import Kernel
-from jax_miops._core.types import Result, Shaped
+from jax_miops._core.types import Result, Shape, Shaped
 from jax_miops.ops.ctc.primitives import own_axes
 from jax_miops.ops.ctc_greedy import reference
 
@@ -23,8 +23,10 @@ class Decode(Kernel):
         rows = lengths.shape[:-1]
         return [Result((*rows, logits.shape[-2]), jnp.int32), Result(rows, jnp.int32)]
 
-    def call(self, target: Target, logits: jax.Array, lengths: jax.Array) -> list[jax.Array]:
+    def call(self, target: Target, logits: jax.Array, lengths: jax.Array) -> Sequence[jax.Array]:
         rows = lengths.shape[:-1]
+        if self.suits_xla(target, (*rows, *logits.shape[-2:])):
+            return self.twin(logits, lengths)
         for_each_frame = Result((*rows, logits.shape[-2]), jnp.int32)
         labels, counts, _ = target.call(
             [logits, lengths],
@@ -33,6 +35,12 @@ class Decode(Kernel):
             split_rank=len(rows),
         )
         return [labels, counts[..., 0]]
+
+    def suits_xla(self, target: Target, shape: Shape) -> bool:
+        most_frames, most_logits = (128, 4096) if target.is_gpu else (1, 16)
+        rank = len(shape) - 2
+        has_few_logits = are_many_and_short(shape, rank, most_logits)
+        return has_few_logits and are_many_and_short(shape[:-1], rank, most_frames)
 
     def twin(self, logits: jax.Array, lengths: jax.Array) -> Sequence[jax.Array]:
         logits = with_leading_axes(logits, lengths.shape[:-1])

@@ -10,7 +10,14 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jax_miops._core.batches import Operands, Role, full_shape, over_leading_axes, with_leading_axes
+from jax_miops._core.batches import (
+    Operands,
+    Role,
+    are_many_and_short,
+    full_shape,
+    over_leading_axes,
+    with_leading_axes,
+)
 from jax_miops._core.custom_call import Attributes, Target
 from jax_miops._core.primitive import Kernel
 from jax_miops._core.shard_grid import ShardGrid
@@ -71,10 +78,18 @@ class Apply(_Drawing):
         if x.shape[: self.batch_rank] != cutoff.shape:
             # Examples share x, so a kernel draws their masks and XLA reads x in place.
             return self._apply(self._kernel_mask, x, key, cutoff, scale)
+        if are_many_and_short(x.shape, self.batch_rank, self.longest_for_xla(target)):
+            return self.twin(x, key, cutoff, scale)
         grid = ShardGrid(target, x.shape, self.batch_rank)
         operands = [x[..., None], *map(grid.per_example, (key, cutoff, scale))]
         (dropped,) = grid.call(operands, [Result((*x.shape, 1), x.dtype)], self.attributes)
         return [dropped[..., 0]]
+
+    def longest_for_xla(self, target: Target) -> int:
+        """In elements of an example. A GPU's kernel draws twice where a pack meets two."""
+        if self.generator == "threefry":
+            return 4096 if target.is_gpu else 0
+        return 7
 
     def twin(self, *operands: jax.Array) -> list[jax.Array]:
         return self._apply(reference.keep_mask, *operands)

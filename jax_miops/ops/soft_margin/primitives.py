@@ -1,5 +1,6 @@
 """The calls of soft margin's kernels. src/soft_margin has their signatures."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -7,13 +8,25 @@ import jax
 import jax.numpy as jnp
 
 from jax_miops._core.arguments import compute_dtype
-from jax_miops._core.batches import Operands, Role, full_shape, whole_axes
+from jax_miops._core.batches import Operands, Role, are_many_and_short, full_shape, whole_axes
 from jax_miops._core.custom_call import Attributes, Target
 from jax_miops._core.primitive import Kernel
 from jax_miops._core.shard_grid import ShardGrid
 from jax_miops._core.types import Result, Shape, Shaped
 from jax_miops.ops.soft_margin import reference
 from jax_miops.ops.soft_margin.arguments import REDUCTIONS, Reduction
+
+
+def _is_scattered(shape: Shape, whole: Shape) -> bool:
+    """Whether an operand is broadcast over a large array in short runs, and not as a matrix."""
+    if any(map(jax.export.is_symbolic_dim, whole)) or math.prod(whole) < 2**20:
+        return False
+    axes = [(own == size, size) for own, size in zip(shape, whole, strict=True) if size != 1]
+    merged = [
+        math.prod(size for _, size in alike)
+        for _, alike in itertools.groupby(axes, key=lambda axis: axis[0])
+    ]
+    return len(merged) > 2 and merged[-1] < 64 and merged[-1] % 8 != 0
 
 
 class _Reducing(Kernel):
@@ -31,6 +44,13 @@ class _Reducing(Kernel):
     def shape_of(self, x: Shaped, *others: Shaped) -> Shape:
         """That of x, if each example had its own."""
         return full_shape([x, *others], self.batch_rank) + x.shape[self.batch_rank :]
+
+    def suits_xla(self, target: Target, x: Shaped, *broadcast: Shaped) -> bool:
+        """A GPU gives each example's sum a block, and finds a scattered label in many steps."""
+        most_elements = 16384 if target.is_gpu else 1
+        if self.reduction != "none" and are_many_and_short(x.shape, self.batch_rank, most_elements):
+            return True
+        return target.is_gpu and any(_is_scattered(each.shape, x.shape) for each in broadcast)
 
     def reference_loss(self, x: jax.Array, y: jax.Array, *where: jax.Array) -> jax.Array:
         return reference.loss(self.reduction, self.batch_rank, x, y, *where)
@@ -56,6 +76,8 @@ class Loss(_Reducing):
 
     def call(self, target: Target, x: jax.Array, *others: jax.Array) -> list[jax.Array]:
         if self.shape_of(x, *others) != x.shape:  # Examples share x, which XLA reads in place.
+            return self.twin(x, *others)
+        if self.suits_xla(target, x, *others):
             return self.twin(x, *others)
         grid = ShardGrid(target, x.shape, self.batch_rank)
         operands, attributes = [each[..., None] for each in (x, *others)], self.attributes(*others)
@@ -164,6 +186,8 @@ class LossAndGradient(_Reducing):
         self, target: Target, x: jax.Array, y: jax.Array, cotangent: jax.Array, *where: jax.Array
     ) -> list[jax.Array]:
         if self.shape_of(x, cotangent) != x.shape:  # Examples share x, which XLA reads in place.
+            return self.twin(x, y, cotangent, *where)
+        if self.suits_xla(target, x, y, *where):
             return self.twin(x, y, cotangent, *where)
         grid = ShardGrid(target, x.shape, self.batch_rank)
         masks = [mask[..., None] for mask in where]
