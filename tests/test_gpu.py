@@ -38,8 +38,14 @@ with tempfile.TemporaryDirectory() as folder:
 op_table.assert_trees_close(replayed, first, 0)
 """
 
+# This must come first, since the ops' tables start the backend.
 EIGHT_GPUS = """
+import jax
 jax.config.update("jax_mock_gpu_topology", "8x1x1")
+"""
+
+SHARDED = """
+assert jax.device_count() == 8
 mesh = jax.sharding.Mesh(jax.devices(), "rows")
 def spec(x, *axes):
     return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=jax.NamedSharding(mesh, jax.P(*axes)))
@@ -61,7 +67,7 @@ def test_a_step_replays_from_a_command_buffer_and_never_waits_for_the_host():
 
 def test_the_gpu_compiler_keeps_the_batch_sharded():
     flags = "--xla_gpu_shard_autotuning=false --xla_gpu_autotune_level=0"
-    text = run_with_ops(STEP + EIGHT_GPUS, XLA_FLAGS=flags)
+    text = run_with_ops(EIGHT_GPUS + STEP + SHARDED, XLA_FLAGS=flags)
     assert len(targets_in(text)) > len(OPS)
     assert set(re.findall(r'"miops_\w+", operand_layout_constraints=\{\w+\[(\d+)', text)) == {"1"}
     assert not re.search("all-gather|all-to-all|collective-permute", text)
