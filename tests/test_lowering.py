@@ -134,7 +134,7 @@ def join(ops, *parts):
         ("cpu", each_mean, [(1024, 1)] * 2, [(1024, 2)] * 2),
         ("cpu", each_dropout("philox"), [(1024, 7)], [(1024, 8)]),
         ("cpu", decode, [(1024, 1, 16)], [(1024, 2, 8)]),
-        ("cpu", join, [(1024, 2), (1024, 3)], [(1024, 2), (1024, 2)]),
+        ("cpu", join, [(1024, 2), (1024, 3)], [(1024, 2), (1024, 127)]),
     ],
 )
 def test_shapes_on_which_xla_is_quicker_get_its_code(device, function, for_xla, for_kernel):

@@ -57,17 +57,15 @@ class Join(_AlongAxis):
         return super().call(target, *parts)
 
     def suits_xla_on_a_cpu(self, parts: Sequence[Shaped]) -> bool:
-        """XLA unrolls a row of a few narrow parts, and the kernel only the shortest rows.
+        """XLA unrolls a row of a few narrow parts, which shows while the result is in the cache.
 
-        That shows while the result is in the cache, and XLA is slow on types under 4 bytes.
+        It is slow on types under 4 bytes.
         """
-        ((shape, dtype),), axis = self.results(*parts), self.joined_axis
-        if not are_many_and_short(shape, axis, 128):
+        ((shape, dtype),) = self.results(*parts)
+        if len(parts) > 16 or not are_many_and_short(shape, self.joined_axis, 128):
             return False
-        widths, itemsize = [math.prod(x.shape[axis:]) for x in parts], jnp.dtype(dtype).itemsize
-        is_unrolled = sum(widths) <= 4 or max(widths) == 1
-        fits_cache = math.prod(shape) * itemsize <= 2**24
-        return len(parts) <= 16 and not is_unrolled and itemsize >= 4 and fits_cache
+        itemsize = jnp.dtype(dtype).itemsize
+        return itemsize >= 4 and math.prod(shape) * itemsize <= 2**24
 
     def twin(self, *parts: jax.Array) -> list[jax.Array]:
         examples = full_shape(parts, self.batch_rank)
