@@ -18,6 +18,7 @@ def test_every_dtype(dtype, classes, variant):
 # A row has one more pair of states than labels. 31, 63 and 639 are the last of their variants.
 @pytest.mark.parametrize("width", [1, 31, 32, 63, 64, 127, 128, 639, 640, 768])
 @pytest.mark.boundary
+@pytest.mark.slow
 def test_label_counts_around_waves_and_tiles(width):
     batch = random_batch(2, width + width // 4 + 11, 19, width, seed=width)
     loss = check_against_float64(batch)
@@ -34,6 +35,7 @@ def test_long_rows_in_float64(x64, width):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.boundary
+@pytest.mark.slow
 def test_every_short_length_in_every_variant(variant):
     logits, labels, _, _ = random_batch(36, 35, 6, 20)
     check_against_float64(padded_for(variant, logits, labels, np.arange(36), np.arange(36) // 3))
@@ -49,6 +51,7 @@ def test_every_short_length_in_every_variant(variant):
     ],
 )
 @pytest.mark.boundary
+@pytest.mark.slow
 def test_sizes_around_what_fits_on_chip(x64, frames, classes, width, dtype):
     assert np.isfinite(check_against_float64(random_batch(2, frames, classes, width, dtype))[0])
 
@@ -56,6 +59,7 @@ def test_sizes_around_what_fits_on_chip(x64, frames, classes, width, dtype):
 @pytest.mark.parametrize("apply_softmax", [True, False])
 @pytest.mark.parametrize("frames", [9, 40, 70, 650])
 @pytest.mark.boundary
+@pytest.mark.slow
 def test_label_sizes_around_the_frame_count(frames, apply_softmax):
     counts = np.int32([frames, frames + 1, frames + 200, frames + 200])
     logits, labels = normal(0, (4, frames, 5)), np.tile(np.arange(frames + 200) % 3 + 1, (4, 1))
@@ -68,6 +72,7 @@ def test_label_sizes_around_the_frame_count(frames, apply_softmax):
 @pytest.mark.parametrize("classes", [2, 63, 64, 65, 1024, 1025, 4100, 9001])
 @pytest.mark.parametrize("variant", ["on chip", "short"])
 @pytest.mark.boundary
+@pytest.mark.slow
 def test_class_counts_around_teams(classes, variant):
     check_against_float64(
         padded_for(variant, *random_batch(2, 3 if classes > 99 else 12, classes, 2))
@@ -93,6 +98,7 @@ def test_random_batches_and_options(seed):
 
 @pytest.mark.parametrize(("rows", "frames"), [(12, 100), (12, 150), (68, 280)])
 @pytest.mark.boundary
+@pytest.mark.slow
 def test_rows_of_one_batch_take_the_paths_of_their_own_label_counts(rows, frames):
     logits, labels, _, _ = random_batch(rows, frames, 30, 300)
     counts = np.resize([0, 27, 28, 29, 31, 32, 63, 64, 90, 255, 256, 300], rows).astype(np.int32)
@@ -102,10 +108,12 @@ def test_rows_of_one_batch_take_the_paths_of_their_own_label_counts(rows, frames
 
 
 @pytest.mark.boundary
+@pytest.mark.slow
 def test_many_small_rows_take_smaller_blocks():
     check_against_float64(random_batch(512, 65, 5, 2))
 
 
+@pytest.mark.slow
 def test_many_long_rows_take_each_tile_in_one_span():
     logits, labels, _, _ = random_batch(128, 641, 3, 640)
     labels[0], frames, counts = np.arange(640) % 2 + 1, np.full(128, 8), np.full(128, 2)
@@ -120,6 +128,7 @@ def test_many_long_rows_take_each_tile_in_one_span():
 @pytest.mark.parametrize("width", [150, 700])
 @pytest.mark.parametrize("spare_frames", [0, 1, 9, 90])
 @pytest.mark.boundary
+@pytest.mark.slow
 def test_a_narrow_band_leaves_most_waves_idle(width, spare_frames):
     logits, labels = normal(0, (1, width + spare_frames, 4)), np.arange(width)[None] % 3 + 1
     assert np.isfinite(check_against_float64((logits, labels))).all()

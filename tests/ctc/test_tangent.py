@@ -36,6 +36,7 @@ def test_every_dtype(dtype, apply_softmax):
     ("frames", "classes", "width"),
     [(5, 2, 2), (9, 65, 3), (3, 1025, 2), (3, 9001, 2), (170, 9, 130)],
 )
+@pytest.mark.slow
 def test_sizes_around_teams(frames, classes, width):
     check_tangents(random_batch(2, frames, classes, width))
 

@@ -29,6 +29,7 @@ def test_every_dtype(dtype, apply_softmax):
 
 @pytest.mark.parametrize("width", [0, 1, 63, 64, 511, 512, 2047, 2048])
 @pytest.mark.boundary
+@pytest.mark.slow
 def test_label_counts_around_waves_and_tiles(width):
     logits, *rest = random_batch(2, width + width // 4 + 11, 19, width)
     path, _ = check((logits.round(), *rest))  # Whole numbers tie often.

@@ -57,6 +57,7 @@ def test_thresholds(parts, threshold):
     ("beam_size", "classes", "frames"),
     [(1, 40, 9), (32, 33, 6), (33, 63, 4), (64, 1025, 3), (256, 7, 7), (256, 300, 2), (4, 3001, 3)],
 )
+@pytest.mark.slow
 def test_sizes_around_teams_rounds_and_shared_memory(beam_size, classes, frames):
     logits = normal(2, (2, frames, classes))
     check(logits, [frames, 1], beam_size=beam_size, nbest=beam_size, beam_threshold=np.inf)
