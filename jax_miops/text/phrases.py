@@ -1,4 +1,4 @@
-"""`Phrases`: hot words, as the table that src/ctc_beam/phrases.h describes."""
+"""`Phrases`: hot words, as the table that src/language_model/phrases.h describes."""
 
 import collections
 import dataclasses

@@ -20,11 +20,13 @@
 // Of equal ranks, staying goes before growing, then the better token, and then the earlier place.
 #pragma once
 
-#include "ctc_beam/language.h"
+#include "language_model/scorer.h"
 #include "sequence/logits.h"
 #include "sequence/scored_class.h"
 
 namespace miops::ctc_beam {
+
+using namespace language_model;
 
 constexpr int kMaxBeam = 256;
 
@@ -87,7 +89,7 @@ struct Problem {
   sequence::Logits logits;
 
   template <class Real>
-  MIOPS_INLINE Weights WeightsOf(int64_t row) const {
+  MIOPS_INLINE ScoreWeights WeightsOf(int64_t row) const {
     const Real* four = static_cast<const Real*>(weights) + row * 4;
     const double word_bonus = tables.model.order > 0 ? four[1] : 0;
     return {

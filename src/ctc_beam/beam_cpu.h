@@ -151,7 +151,7 @@ class Beam {
   }
 
   const Problem& problem_;
-  const Weights weights_;
+  const ScoreWeights weights_;
   Link* const links_;
   int link_count_ = 0;
 

@@ -88,7 +88,7 @@ class RowSearch {
 
   const Problem& problem_;
   const int64_t row_;
-  const Weights weights_;
+  const ScoreWeights weights_;
   const Scorer scorer_;
   Beam<Real> beam_;
 };

@@ -2,9 +2,11 @@
 // depends on it.
 #pragma once
 
-#include "ctc_beam/language.h"
+#include "language_model/scorer.h"
 
 namespace miops::ctc_beam {
+
+using namespace language_model;
 
 struct Prospects {
   // The match, or 0 once the open word has strayed from it. A look-up then gives the same for both,
@@ -17,7 +19,7 @@ struct Prospects {
     return {.match = language.closed.match, .ceiling = kInfinity<double>};
   }
 
-  static Prospects Of(const Language& language, const Scorer& scorer, const Weights& weights) {
+  static Prospects Of(const Language& language, const Scorer& scorer, const ScoreWeights& weights) {
     const Phrases& phrases = scorer.tables().phrases;
     const uint64_t match = language.closed.match, word = language.open.key;
     if (!scorer.tables().Exist()) return {.match = 0, .ceiling = scorer.Total(language)};

@@ -11,7 +11,7 @@ struct LastBeam {
   const Hypothesis* hypotheses;
   int size;
   bool is_valid;
-  Weights weights;
+  ScoreWeights weights;
 };
 
 // In shared memory.

@@ -102,7 +102,7 @@ class RowSearch {
  private:
   // Kept across frames, its tables and its tests of them would not fit AMD's scalar registers.
   MIOPS_DEVICE Scorer NewScorer() const {
-    Weights weights = weights_;
+    ScoreWeights weights = weights_;
     ComputeNow(weights.lm);
     return {ReadAfresh(problem_).tables, weights};
   }
@@ -243,7 +243,7 @@ class RowSearch {
   OfFrames<Real>& frames_;
   const int64_t row_;
   const int own_;
-  const Weights weights_;
+  const ScoreWeights weights_;
   Hypothesis *beam_, *next_beam_;
   int size_ = 0;  // Or kInvalid.
 

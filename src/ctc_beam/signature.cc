@@ -5,7 +5,7 @@
 // `logit_axes`. `real` is float64 for float64 logits, and otherwise float32. H is
 // ctc_beam_hypothesis_words.
 //
-//   weights     [*B, 4]                           real: see Weights
+//   weights     [*B, 4]                           real: see ScoreWeights
 //   state       [*B, at most beam, H + any]       int32
 //   lengths     [*B, nbest]                       int32
 //   labels      [*B, nbest, max_labels]           int32

@@ -8,9 +8,11 @@
 #include <memory>
 #include <span>
 
-#include "ctc_beam/language.h"
+#include "language_model/scorer.h"
 
 namespace miops::ctc_beam {
+
+using namespace language_model;
 
 class WordCache {
  public:

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "language_model/key_index.h"
-#include "language_model/model.h"
+#include "language_model/model_file.h"
 
 namespace miops::language_model {
 namespace {
@@ -68,7 +68,7 @@ class ArpaReader {
  public:
   explicit ArpaReader(Input& input) : input_(input) {}
 
-  Model Read() {
+  ModelFile Read() {
     FindData();
     try {
       ReadCounts();
@@ -186,7 +186,7 @@ class ArpaReader {
   void AddPending(int order) {
     for (const Pending& ngram : std::span(pending_, std::exchange(pending_count_, 0))) {
       uint64_t key = IdOf(ngram, order - 1);
-      for (int i = order - 2; i >= 0; --i) key = ctc_beam::WithEarlierWord(key, IdOf(ngram, i));
+      for (int i = order - 2; i >= 0; --i) key = WithEarlierWord(key, IdOf(ngram, i));
       model_.AddNgram(key, ngram.weights);
     }
   }
@@ -218,11 +218,11 @@ class ArpaReader {
   KeyIndex ids_;
   Pending pending_[kMostPending];
   size_t pending_count_ = 0;
-  Model model_;
+  ModelFile model_;
 };
 
 }  // namespace
 
-Model ReadArpa(Input& input) { return ArpaReader(input).Read(); }
+ModelFile ReadArpa(Input& input) { return ArpaReader(input).Read(); }
 
 }  // namespace miops::language_model

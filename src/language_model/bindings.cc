@@ -32,7 +32,7 @@ Output HashTableOf(Array<uint64_t, nb::shape<-1>> keys, Array<uint32_t, nb::shap
   if (keys.shape(0) != values.shape(0)) throw std::invalid_argument("each key needs two values");
   std::vector<Entry> entries(keys.shape(0));
   for (size_t i = 0; i < entries.size(); ++i) entries[i] = {keys(i), values(i, 0), values(i, 1)};
-  return ToNumPy(HashTable(entries, least_buckets));
+  return ToNumPy(BuildHashTable(entries, least_buckets));
 }
 
 std::string_view View(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
@@ -56,10 +56,10 @@ nb::tuple ReadModel(nb::callable read) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     buffer.append(View(nb::cast<nb::bytes>(read())));
   });
-  Model model = WithoutGil([&] {
+  ModelFile model = WithoutGil([&] {
     return input.Peek(kKenlmMagic.size()) == kKenlmMagic ? ReadKenlm(input) : ReadArpa(input);
   });
-  Table ngrams = WithoutGil([&] { return HashTable(model.ngrams); });
+  Table ngrams = WithoutGil([&] { return BuildHashTable(model.ngrams); });
   return nb::make_tuple(model.order(), nb::bytes(model.words.data(), model.words.size()),
                         ToNumPy(std::move(model.unigrams)), ToNumPy(std::move(ngrams)));
 }

@@ -35,7 +35,7 @@ struct Header {
 };
 static_assert(sizeof(Samples) == 32 && sizeof(Header) == 20);
 
-Header ReadHeader(Input& input, Model& model) {
+Header ReadHeader(Input& input, ModelFile& model) {
   std::string_view version = input.Take(kMagicBytes).substr(kKenlmMagic.size());
   version = version.substr(0, version.find('\n'));
   if (version != "format version 5") {
@@ -65,7 +65,7 @@ Weights WeightsAt(const char* bytes, bool has_back_off) {
   return FromLog10(-std::abs(score), back_off);
 }
 
-void ReadProbing(Input& input, const Header& header, Model& model) {
+void ReadProbing(Input& input, const Header& header, ModelFile& model) {
   constexpr size_t kKeyBytes = sizeof(uint64_t);
   constexpr float kMostBucketsPerEntry = 1e6;  // Only so that sizes cannot overflow.
   Require(header.buckets_per_entry >= 1 && header.buckets_per_entry < kMostBucketsPerEntry,
@@ -102,7 +102,7 @@ void ReadProbing(Input& input, const Header& header, Model& model) {
   }
 }
 
-void ReadWords(Input& input, Model& model) {
+void ReadWords(Input& input, ModelFile& model) {
   for (size_t id = 0; id < model.unigrams.size(); ++id) {
     const std::string_view word = input.TakeThrough('\0', kMaxLineBytes);
     if (!word.ends_with('\0')) throw BadFile("the KenLM binary is truncated in its words");
@@ -114,8 +114,8 @@ void ReadWords(Input& input, Model& model) {
 
 }  // namespace
 
-Model ReadKenlm(Input& input) {
-  Model model;
+ModelFile ReadKenlm(Input& input) {
+  ModelFile model;
   const Header header = ReadHeader(input, model);
   if (header.type < kTrie) {
     ReadProbing(input, header, model);

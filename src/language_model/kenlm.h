@@ -2,16 +2,16 @@
 // the words. Numbers are in the writer's byte order, and weights are log10.
 #pragma once
 
-#include "language_model/model.h"
+#include "language_model/model_file.h"
 
 namespace miops::language_model {
 
 constexpr std::string_view kKenlmMagic = "mmap lm http://kheafield.com/code ";
 
-Model ReadKenlm(Input& input);
+ModelFile ReadKenlm(Input& input);
 
 // Reads what lies between a trie's header and its words, into a model that has its counts.
-void ReadKenlmTrie(Input& input, bool is_quantized, bool is_compressed, Model& model);
+void ReadKenlmTrie(Input& input, bool is_quantized, bool is_compressed, ModelFile& model);
 
 inline void Require(bool is_sound, const char* part) {
   if (!is_sound) throw BadFile(std::string("the KenLM binary is corrupt in its ") + part);

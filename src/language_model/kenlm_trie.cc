@@ -63,7 +63,7 @@ struct Links {
 
 class TrieReader {
  public:
-  TrieReader(Input& input, bool is_quantized, bool is_compressed, Model& model)
+  TrieReader(Input& input, bool is_quantized, bool is_compressed, ModelFile& model)
       : input_(input), is_quantized_(is_quantized), is_compressed_(is_compressed), model_(model) {}
 
   void Read() {
@@ -163,7 +163,7 @@ class TrieReader {
       Require(word < model_.unigrams.size(), "n-grams");
       while (first_children[parent + 1] <= record) ++parent;
       const uint64_t key = order == 2 ? parent : model_.ngrams[first_parent + parent].key;
-      model_.AddNgram(ctc_beam::WithEarlierWord(key, word), FromLog10(score, back_off));
+      model_.AddNgram(WithEarlierWord(key, word), FromLog10(score, back_off));
     }
   }
 
@@ -181,12 +181,12 @@ class TrieReader {
   bool is_quantized_, is_compressed_;
   int most_high_bits_ = 0;
   std::vector<uint64_t> links_;  // Of the order that was read last.
-  Model& model_;
+  ModelFile& model_;
 };
 
 }  // namespace
 
-void ReadKenlmTrie(Input& input, bool is_quantized, bool is_compressed, Model& model) {
+void ReadKenlmTrie(Input& input, bool is_quantized, bool is_compressed, ModelFile& model) {
   TrieReader(input, is_quantized, is_compressed, model).Read();
 }
 

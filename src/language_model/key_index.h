@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "ctc_beam/hash_table.h"
+#include "language_model/hash_table.h"
 #include "language_model/memory.h"
 
 namespace miops::language_model {
@@ -35,7 +35,7 @@ class KeyIndex {
     uint32_t index = kAbsent;
   };
 
-  size_t FirstSlotOf(uint64_t key) const { return ctc_beam::Mix(key * salt_) >> shift_; }
+  size_t FirstSlotOf(uint64_t key) const { return Mix(key * salt_) >> shift_; }
 
   size_t SlotOf(uint64_t key) const {
     size_t slot = FirstSlotOf(key);
@@ -58,7 +58,7 @@ class KeyIndex {
   int shift_ = 63;  // Leaves the bits that number a slot.
   size_t filled_ = 0;
   // So that no file can crowd its keys into one run of slots. No result depends on it.
-  uint64_t salt_ = ctc_beam::Mix(std::random_device()()) | 1;
+  uint64_t salt_ = Mix(std::random_device()()) | 1;
 };
 
 }  // namespace miops::language_model

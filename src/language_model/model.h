@@ -1,56 +1,77 @@
-// An n-gram model as a file gives it, and the readers of each format.
+// An n-gram model. ops/ctc_beam/tables.py describes its tables.
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "ctc_beam/model.h"
-#include "language_model/input.h"
-#include "language_model/table.h"
+#include "language_model/hash_table.h"
 
 namespace miops::language_model {
 
-using ctc_beam::kMaxOrder;
-using ctc_beam::kUnknown;
+constexpr int kMaxOrder = 10;
+constexpr uint32_t kUnknown = 0;  // The id of <unk>.
+constexpr uint32_t kNoWord = 0xffffffff;
 
-// Of all orders together. Their table then has fewer than 2^31 elements.
-constexpr uint64_t kMaxNgrams = 400'000'000;
-constexpr size_t kMaxLineBytes = 1 << 20;
+// The ids of the latest words, the latest first.
+struct Context {
+  uint32_t at[kMaxOrder - 1];
 
-// Stands for a word, as a 64-bit hash does in KenLM. `key` is that of any text before this.
-inline uint64_t KeyOf(std::string_view text, uint64_t key = 0) {
-  for (const char byte : text) key = ctc_beam::WithByte(key, byte);
-  return key;
-}
+  MIOPS_INLINE void Push(uint32_t word) {
+    MIOPS_UNROLL
+    for (int i = kMaxOrder - 2; i > 0; --i) at[i] = at[i - 1];
+    at[0] = word;
+  }
 
-// Natural logs.
-struct Weights {
+  // A GPU can index its registers only by constants, so loops take the words from the front.
+  MIOPS_INLINE uint32_t Pop() {
+    const uint32_t word = at[0];
+    MIOPS_UNROLL
+    for (int i = 0; i < kMaxOrder - 2; ++i) at[i] = at[i + 1];
+    return word;
+  }
+};
+
+struct Unigram {
   float score, back_off;
 };
 
-// From a file's, which are log10. Refuses NaN, and any infinity but a score of -inf.
-Weights FromLog10(float score, float back_off);
-
 struct Model {
-  int order() const { return counts.size(); }
+  int order;  // 0 if there is no model.
+  bool counts_tokens;
+  uint32_t begin, end, stand_in;
+  uint32_t word_count;
+  const uint32_t* unigrams;
+  HashTable words, ngrams;
 
-  // Adds the next order's count from a header, if the model stays within the limits.
-  void Announce(uint64_t count);
+  MIOPS_INLINE bool CountsWords() const { return order > 0 && !counts_tokens; }
 
-  void AddNgram(uint64_t key, Weights weights) {
-    if (ngrams.size() == ngrams.capacity()) MakeRoom();
-    ngrams.push_back({key, BitCast<uint32_t>(weights.score), BitCast<uint32_t>(weights.back_off)});
+  // Ids come from tables and states, which may hold anything.
+  MIOPS_INLINE Unigram UnigramOf(uint32_t word) const {
+    return word < word_count ? LoadRecord<Unigram>(unigrams, word) : Unigram{};
   }
 
-  std::vector<uint64_t> counts;   // Of each order, as the header has them.
-  std::string words;              // In the order of their ids, each followed by a NUL.
-  LargeVector<Weights> unigrams;  // By id.
-  LargeVector<Entry> ngrams;      // The longer ones.
+  // The back-off rule, from the shortest n-gram up. It tries every order, so it does not matter if
+  // an n-gram's prefix or suffix was pruned.
+  MIOPS_INLINE double Score(Context context, uint32_t word) const {
+    double score = UnigramOf(word).score;
+    uint64_t key = word, context_key = 0;
+    MIOPS_NO_UNROLL
+    for (int i = 0; i < order - 1; ++i) {
+      const uint32_t earlier = context.Pop();
+      key = WithEarlierWord(key, earlier);
+      context_key = i == 0 ? earlier : WithEarlierWord(context_key, earlier);
+      const Found ngram = ngrams.Find(key);
+      const float back_off =
+          i == 0 ? UnigramOf(earlier).back_off : ngrams.Find(context_key).SecondAsFloat();
+      score = ngram.exists ? ngram.FirstAsFloat() : score + back_off;
+    }
+    return score;
+  }
 
- private:
-  void MakeRoom();
+  // Equal for two contexts that the model cannot tell apart.
+  MIOPS_INLINE uint64_t KeyOf(Context context) const {
+    uint64_t key = 0;
+    MIOPS_NO_UNROLL
+    for (int i = 0; i < order - 1; ++i) key = WithEarlierWord(key, context.Pop());
+    return key;
+  }
 };
-
-Model ReadArpa(Input& input);
 
 }  // namespace miops::language_model

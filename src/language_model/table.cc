@@ -10,9 +10,6 @@
 namespace miops::language_model {
 namespace {
 
-using ctc_beam::Buckets;
-using ctc_beam::kEntriesPerBucket;
-
 constexpr double kLoad = 0.8;   // Above 0.897, random keys no longer fit.
 constexpr int kAttempts = 16;   // Only small tables need a second.
 constexpr size_t kAtOnce = 32;  // Entries whose buckets are on their way from memory.
@@ -63,7 +60,7 @@ class Filler {
         continue;
       }
       if (--moves == 0) return false;
-      std::swap(movers[i], At(goals[i])[ctc_beam::Mix(moves) % kEntriesPerBucket]);
+      std::swap(movers[i], At(goals[i])[Mix(moves) % kEntriesPerBucket]);
       keys[i] = movers[i].key;
       const Buckets buckets = BucketsOf(keys[i]);
       goals[i] = buckets.at[buckets.at[0] == goals[i]];
@@ -76,7 +73,7 @@ class Filler {
   static_assert(kEntriesPerBucket == 2);
 
   Buckets BucketsOf(uint64_t key) const {
-    return ctc_beam::BucketsOf(key, as_searched_.bucket_count);
+    return language_model::BucketsOf(key, as_searched_.bucket_count);
   }
   Entry* At(uint32_t bucket) const { return slots_ + size_t{bucket} * kEntriesPerBucket; }
   int Filled(uint32_t bucket) const { return (At(bucket)[0].key != 0) + (At(bucket)[1].key != 0); }
@@ -94,12 +91,12 @@ class Filler {
   }
 
   Entry* slots_;
-  ctc_beam::HashTable as_searched_;  // The same memory.
+  HashTable as_searched_;  // The same memory.
 };
 
 }  // namespace
 
-Table HashTable(std::span<const Entry> entries, uint32_t least_buckets) {
+Table BuildHashTable(std::span<const Entry> entries, uint32_t least_buckets) {
   const uint64_t moves = 4 * entries.size() + 1000;  // Random keys take under one each.
   uint64_t buckets = Max<uint64_t>(entries.size() / (kLoad * kEntriesPerBucket) + 1, least_buckets);
   for (int attempt = 0; attempt < kAttempts && buckets <= UINT32_MAX; ++attempt) {

@@ -86,7 +86,7 @@ WordTable BuildWordTable(const Spelling& spelling, std::span<const Weights> unig
     spellable_words += entries.Add(rest.substr(0, end), id);
     rest.remove_prefix(end + 1);
   }
-  return {HashTable(entries.Finish()), spellable_words};
+  return {BuildHashTable(entries.Finish()), spellable_words};
 }
 
 }  // namespace miops::language_model

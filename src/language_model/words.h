@@ -5,13 +5,13 @@
 #include <string_view>
 #include <vector>
 
-#include "language_model/model.h"
+#include "language_model/model_file.h"
 
 namespace miops::language_model {
 
 // All text is UTF-8.
 struct Spelling {
-  std::string_view words;            // Folded, and laid out as in a Model.
+  std::string_view words;            // Folded, and laid out as in a ModelFile.
   std::string_view characters;       // Those that the vocabulary can put in a word.
   std::vector<std::string> markers;  // Words that those characters do not spell.
 };

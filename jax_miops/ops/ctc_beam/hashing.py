@@ -1,4 +1,4 @@
-"""The hash table and its keys. src/ctc_beam/hash_table.h describes them."""
+"""The hash table and its keys. src/language_model/hash_table.h describes them."""
 
 import struct
 

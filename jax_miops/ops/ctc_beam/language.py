@@ -1,4 +1,4 @@
-"""The reference's scores of a model and phrases. src/ctc_beam/language.h explains them."""
+"""The reference's scores of a model and phrases. src/language_model/scorer.h explains them."""
 
 import math
 from collections.abc import Sequence

@@ -18,7 +18,7 @@ MAX_PIECES = 64  # Of a token.
 UNKNOWN = 0  # The id of `<unk>`.
 NO_WORD = 2**32 - 1
 
-# src/ctc_beam/phrases.h describes these.
+# src/language_model/phrases.h describes these.
 MAX_PHRASE_WORDS = 64
 REWARDS_OFFSET, SHORTER_OFFSET = 1, 2
 EXTENDS_MATCH, IS_PHRASE_WORD = 1, 2
@@ -60,7 +60,7 @@ class ModelTables:
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class PhraseTables:
     spellings: jax.Array
-    matches: jax.Array  # See src/ctc_beam/phrases.h.
+    matches: jax.Array  # See src/language_model/phrases.h.
     vocabulary: Tokens = dataclasses.field(metadata={"static": True})
 
 

@@ -4,11 +4,11 @@
 // by the best that it can still become.
 #pragma once
 
-#include "ctc_beam/model.h"
-#include "ctc_beam/phrases.h"
+#include "language_model/model.h"
+#include "language_model/phrases.h"
 #include "platform/math.h"
 
-namespace miops::ctc_beam {
+namespace miops::language_model {
 
 // Part of a token's text. See ops/ctc_beam/tables.py.
 struct Piece {
@@ -30,7 +30,7 @@ struct Tables {
 };
 
 // One row's.
-struct Weights {
+struct ScoreWeights {
   double lm, word_bonus, unknown_score, threshold;
 
   MIOPS_INLINE bool AreValid() const {
@@ -61,7 +61,7 @@ struct Language {
 
 class Scorer {
  public:
-  MIOPS_INLINE Scorer(const Tables& tables, const Weights& weights)
+  MIOPS_INLINE Scorer(const Tables& tables, const ScoreWeights& weights)
       : tables_(tables), model_(tables.model), phrases_(tables.phrases), weights_(weights) {}
 
   const Tables& tables() const { return tables_; }
@@ -187,7 +187,7 @@ class Scorer {
   const Tables& tables_;
   const Model& model_;
   const Phrases& phrases_;
-  const Weights weights_;
+  const ScoreWeights weights_;
 };
 
-}  // namespace miops::ctc_beam
+}  // namespace miops::language_model

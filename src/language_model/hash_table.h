@@ -7,7 +7,7 @@
 
 #include "platform/portable.h"
 
-namespace miops::ctc_beam {
+namespace miops::language_model {
 
 constexpr uint64_t kByteFactor = 0x9e3779b97f4a7c15;
 
@@ -89,4 +89,4 @@ struct HashTable {
   }
 };
 
-}  // namespace miops::ctc_beam
+}  // namespace miops::language_model

@@ -1,4 +1,4 @@
-#include "language_model/model.h"
+#include "language_model/model_file.h"
 
 #include <cmath>
 #include <numbers>
@@ -22,7 +22,7 @@ Weights FromLog10(float score, float back_off) {
   return weights;
 }
 
-void Model::Announce(uint64_t count) {
+void ModelFile::Announce(uint64_t count) {
   if (order() == kMaxOrder) {
     throw BadFile("a model's order may be at most " + std::to_string(kMaxOrder));
   }
@@ -32,7 +32,7 @@ void Model::Announce(uint64_t count) {
 
 // Each growth copies the n-grams, so the steps are long and the last ends at the header's count.
 // That count alone gets no memory: a step is a multiple of what the file has really held.
-void Model::MakeRoom() {
+void ModelFile::MakeRoom() {
   constexpr uint64_t kLongestStep = 8, kFirstRoom = 1024;
   if (ngrams.size() >= kMaxNgrams) throw TooMany();
   uint64_t room = std::reduce(counts.begin() + 1, counts.end());

@@ -15,9 +15,9 @@
 // It counts for ranks, and never for a final score.
 #pragma once
 
-#include "ctc_beam/hash_table.h"
+#include "language_model/hash_table.h"
 
-namespace miops::ctc_beam {
+namespace miops::language_model {
 
 constexpr int kMaxPhraseWords = 64;
 constexpr uint64_t kRewardsOffset = 1, kShorterOffset = 2;
@@ -52,4 +52,4 @@ struct Phrases {
   }
 };
 
-}  // namespace miops::ctc_beam
+}  // namespace miops::language_model
