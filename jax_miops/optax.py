@@ -9,7 +9,8 @@ from jax.typing import ArrayLike
 
 from jax_miops._core import arguments as common
 from jax_miops._core.types import AnyArray, Shape
-from jax_miops.ops.ctc import arguments
+from jax_miops._sequence import arguments
+from jax_miops.ops.ctc.arguments import LossOptions
 from jax_miops.ops.ctc.op import loss_of_batch
 
 __all__ = ["ctc_loss"]
@@ -50,8 +51,8 @@ def ctc_loss(
     batch = batch._replace(frames=jnp.asarray(is_frame))
     epsilon = common.as_array("log_epsilon", log_epsilon)
     if not common.is_traced(epsilon) and epsilon.ndim == 0:
-        return loss_of_batch(batch, arguments.LossOptions(blank, True, -float(epsilon)))
-    loss = loss_of_batch(batch, arguments.LossOptions(blank, True, math.inf))
+        return loss_of_batch(batch, LossOptions(blank, True, -float(epsilon)))
+    loss = loss_of_batch(batch, LossOptions(blank, True, math.inf))
     return jnp.where(loss == math.inf, -epsilon.astype(loss.dtype), loss)
 
 

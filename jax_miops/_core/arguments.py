@@ -92,6 +92,11 @@ def is_traced(value: object) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
+def is_readable(array: AnyArray) -> bool:
+    """Whether this process can check the array's values now."""
+    return not is_traced(array) and getattr(array, "is_fully_addressable", True)
+
+
 def compute_dtype(dtype: DTypeLike) -> np.dtype:
     """What arrays of a float type are computed in."""
     is_double = jax.dtypes.canonicalize_dtype(dtype) == np.float64

@@ -99,7 +99,7 @@ def _labels(
     labels[labels == blank] = blank - 1
     # A repeated label costs a frame, so a row that has none to spare counts through the classes.
     labels[frames_needed() > frames] = np.resize(
-        np.delete(np.arange(classes), blank), labels.shape[1]
+        np.delete(np.arange(classes), blank), is_label.shape[1]
     )
     needed = frames_needed()
     for row in np.flatnonzero(needed > frames)[:1]:

@@ -8,29 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_miops._core.cases import FLOAT_DTYPES, WIDE_DTYPES, Case, exact_values, value_and_gradient
-from jax_miops.ops.ctc.arguments import Batch, LossOptions
+from jax_miops._core.cases import FLOAT_DTYPES, WIDE_DTYPES, Case, value_and_gradient
+from jax_miops._sequence.arguments import Batch
+from jax_miops._sequence.cases import LENGTHS, layer_labels, random_batch
+from jax_miops.ops.ctc.arguments import LossOptions
 from jax_miops.ops.ctc.op import ctc_loss, loss_of_batch
-
-CLASSES = 29
-# Each row's frames, and each row's labels.
-LENGTHS = {
-    "few frames": ([45, 38, 11], [13, 7, 0]),
-    "few labels": ([131, 38], [13, 7]),
-    "many labels": ([731, 301], [645, 131]),
-}
-
-
-def random_batch(random: np.random.Generator, size: str) -> list[np.ndarray]:
-    """Logits, labels and both lengths."""
-    frames, counts = (np.array(lengths, np.int32) for lengths in LENGTHS[size])
-    logits = exact_values(random, len(frames), int(frames.max()), CLASSES)
-    labels = random.integers(1, CLASSES, (len(frames), counts.max()), np.int32)
-    return [logits, labels, frames, counts]
-
-
-def layer_labels(x: jax.Array) -> np.ndarray:
-    return np.tile(np.array([1, 2, 2], np.int32), (len(x), 1))
 
 
 def cases(random: np.random.Generator) -> Iterator[Case]:

@@ -7,8 +7,9 @@ from jax.typing import ArrayLike
 
 from jax_miops._core.forward_mode import with_forward_mode
 from jax_miops._core.mesh import run_on_mesh, spec_of
-from jax_miops.ops.ctc import arguments
-from jax_miops.ops.ctc.arguments import Batch, LossOptions
+from jax_miops._sequence import arguments
+from jax_miops._sequence.arguments import Batch
+from jax_miops.ops.ctc.arguments import LossOptions
 from jax_miops.ops.ctc.primitives import Gradient, Loss
 
 # The batch, and what the loss kernel leaves for the gradient kernel.

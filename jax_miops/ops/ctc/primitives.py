@@ -7,29 +7,16 @@ import jax.numpy as jnp
 
 from jax_miops._core import native
 from jax_miops._core.arguments import compute_dtype
-from jax_miops._core.batches import Operands, Role, with_leading_axes
+from jax_miops._core.batches import Operands, Role
 from jax_miops._core.custom_call import Attributes, Layouts, Target
 from jax_miops._core.primitive import Kernel
 from jax_miops._core.types import Result, Shape, Shaped
+from jax_miops._sequence.operands import BATCH_OPERANDS, own_axes, unshared
 from jax_miops.ops.ctc import reference
-from jax_miops.ops.ctc.arguments import Batch, LossOptions
+from jax_miops.ops.ctc.arguments import LossOptions
 
-BATCH_OPERANDS = Operands(
-    logits=Role.BROADCAST, labels=Role.BATCHED, frames=Role.BATCHED, label_lengths=Role.BATCHED
-)
 _SAVED_OPERANDS = Operands(frame_stats=Role.BATCHED, row_stats=Role.BATCHED, occupancy=Role.BATCHED)
 _SIZES = native.modules["cpu"]  # What is saved has the same size on every platform.
-
-
-def own_axes(attribute: str, array: Shaped, rows: Shape) -> Attributes:
-    """If rows share an array, this lists the batch axes along which it still differs."""
-    axes = tuple(axis for axis, size in enumerate(rows) if array.shape[axis] == size)
-    return {attribute: axes} if len(axes) < len(rows) else {}
-
-
-def unshared(logits: jax.Array, labels: jax.Array, *lengths: jax.Array) -> Batch:
-    """The batch as the reference takes it, with logits for every row."""
-    return Batch(with_leading_axes(logits, labels.shape[:-1]), labels, *lengths)
 
 
 class _OfBatch(Kernel):

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_miops._core import arguments as common
-from jax_miops.ops.ctc.arguments import Batch, parse_batch, parse_logits
+from jax_miops._sequence.arguments import Batch, parse_batch, parse_logits
 
 
 def parse(

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jax_miops._core.cases import Case
-from jax_miops.ops.ctc.cases import layer_labels, random_batch
+from jax_miops._sequence.cases import layer_labels, random_batch
 
 
 def cases(random: np.random.Generator) -> Iterator[Case]:

@@ -6,7 +6,7 @@ import jax
 from jax.typing import ArrayLike
 
 from jax_miops._core.mesh import run_on_mesh, spec_of
-from jax_miops.ops.ctc.arguments import Batch
+from jax_miops._sequence.arguments import Batch
 from jax_miops.ops.ctc_align import arguments
 from jax_miops.ops.ctc_align.primitives import Align
 from jax_miops.ops.ctc_align.results import Alignment

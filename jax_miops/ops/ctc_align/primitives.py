@@ -9,7 +9,7 @@ from jax_miops._core.arguments import compute_dtype
 from jax_miops._core.custom_call import Target
 from jax_miops._core.primitive import Kernel
 from jax_miops._core.types import Result, Shaped
-from jax_miops.ops.ctc.primitives import BATCH_OPERANDS, own_axes, unshared
+from jax_miops._sequence.operands import BATCH_OPERANDS, own_axes, unshared
 from jax_miops.ops.ctc_align import reference
 
 

@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 from jax_miops._core.arguments import compute_dtype
 from jax_miops._core.batches import over_leading_axes
 from jax_miops._core.mesh import run_on_mesh, spec_of
-from jax_miops.ops.ctc.arguments import Batch
-from jax_miops.ops.ctc.reference import Lattice, shift
+from jax_miops._sequence.arguments import Batch
+from jax_miops._sequence.lattice import Lattice, shift
 from jax_miops.ops.ctc_align import arguments
 from jax_miops.ops.ctc_align.results import Alignment, Span
 

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_miops._core import arguments as common
+from jax_miops._core.arguments import is_readable
 from jax_miops._core.types import AnyArray, Shape
-from jax_miops.ops.ctc.arguments import is_readable, parse_lengths, parse_logits
+from jax_miops._sequence.arguments import parse_lengths, parse_logits
 from jax_miops.ops.ctc_beam.state import HYPOTHESIS_WORDS
 from jax_miops.ops.ctc_beam.tables import ModelOptions, ModelTables, PhraseTables, Tokens
 

@@ -13,7 +13,7 @@ import numpy as np
 
 import jax_miops
 from jax_miops._core.cases import Case, exact_values
-from jax_miops.ops.ctc_greedy.cases import with_clear_winners
+from jax_miops._sequence.cases import with_clear_winners
 
 _TOKENS = ["_", "|", "a", "b", "c", "ab", "|c"]
 _WORDS = ["<s>", "</s>", "<unk>", "a", "ab", "ba", "cab", "cc"]

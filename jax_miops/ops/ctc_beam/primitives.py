@@ -9,7 +9,7 @@ from jax_miops._core.batches import Operands, Role
 from jax_miops._core.custom_call import Target
 from jax_miops._core.primitive import Kernel
 from jax_miops._core.types import Result, Shaped
-from jax_miops.ops.ctc.primitives import own_axes
+from jax_miops._sequence.operands import own_axes
 from jax_miops.ops.ctc_beam import reference
 from jax_miops.ops.ctc_beam.arguments import Options
 from jax_miops.ops.ctc_beam.batch import result_types

@@ -1,7 +1,7 @@
 """The arguments of `ctc_greedy_decode`."""
 
 from jax_miops._core.types import AnyArray
-from jax_miops.ops.ctc.arguments import parse_lengths, parse_logits
+from jax_miops._sequence.arguments import parse_lengths, parse_logits
 
 
 def parse(logits: object, input_lengths: object, blank: object) -> tuple[AnyArray, AnyArray, int]:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from types import ModuleType
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jax_miops._core.cases import Case
-from jax_miops.ops.ctc.cases import random_batch
+from jax_miops._sequence.cases import random_batch, with_clear_winners
 
 
 def cases(random: np.random.Generator) -> Iterator[Case]:
@@ -19,13 +18,6 @@ def cases(random: np.random.Generator) -> Iterator[Case]:
 def layer(ops: ModuleType, key: jax.Array, x: jax.Array) -> jax.Array:
     labels = ops.ctc_greedy_decode(with_clear_winners(key, x)).labels
     return x + labels[..., None].astype(x.dtype) / 16
-
-
-def with_clear_winners(key: jax.Array, x: jax.Array) -> jax.Array:
-    """Logits whose labels no rounding can change."""
-    _, frames, features = x.shape
-    winners = (key[0] >> jnp.arange(frames, dtype=jnp.uint32)) % features
-    return jnp.tanh(x) + 4 * jax.nn.one_hot(winners, features, dtype=x.dtype)[None]
 
 
 def _decode(ops: ModuleType, logits: jax.Array, frames: jax.Array) -> object:

@@ -9,7 +9,7 @@ from jax_miops._core.batches import Operands, Role, are_many_and_short, with_lea
 from jax_miops._core.custom_call import Target
 from jax_miops._core.primitive import Kernel
 from jax_miops._core.types import Result, Shape, Shaped
-from jax_miops.ops.ctc.primitives import own_axes
+from jax_miops._sequence.operands import own_axes
 from jax_miops.ops.ctc_greedy import reference
 
 

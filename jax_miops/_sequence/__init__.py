@@ -1,0 +1,1 @@
+"""What the ops over frames and labels share: lengths, labels, padding and CTC's lattice."""
