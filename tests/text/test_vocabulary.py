@@ -67,7 +67,7 @@ def test_words_of_an_alignment_of_pieces():
         (ValueError, "holds 6, but there are only 6", lambda: LETTERS.decode([6])),
         (TypeError, "integers", lambda: LETTERS.decode([0.5])),
         (ValueError, "both be", lambda: LETTERS.words([0], [0.0, 0.0])),
-        (ValueError, "no token contains the delimiter", lambda: Vocabulary("_ab ")),
+        (ValueError, "no token contains the delimiter", lambda: Vocabulary("_ab ", delimiter="|")),
         (ValueError, "none has 1", lambda: Vocabulary({"|": 0, "a": 2})),
         (TypeError, "class of 'eng'", lambda: Vocabulary({"eng": {"|": 0}})),
         (TypeError, "must be strings", lambda: Vocabulary([0, 1])),

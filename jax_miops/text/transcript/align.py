@@ -13,6 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_miops._core import arguments as common
+from jax_miops.text.logits import as_logits
 from jax_miops.text.transcript import typed
 from jax_miops.text.transcript.anchors import find_matches
 from jax_miops.text.transcript.gaps import Gap, fill_gaps
@@ -63,16 +64,14 @@ def align_transcript(
 
 
 def _parse_logits(logits: ArrayLike, vocabulary: Vocabulary) -> np.ndarray:
-    array = common.as_floats("logits", logits)
-    if common.is_traced(array):
-        raise TypeError("logits must be concrete, got a tracer: call this outside jit")
+    array = as_logits(logits, blank=vocabulary.blank)
     if array.ndim != 2:
         raise ValueError(f"logits must be one recording's, of shape [T, C], got {array.shape}")
     if array.shape[1] != len(vocabulary):
         raise ValueError(
             f"logits have {array.shape[1]} classes, but the vocabulary has {len(vocabulary)} tokens"
         )
-    return np.asarray(array)
+    return array
 
 
 def _place_parts(heard: Heard, parts: list[typed.Part], alphabet: int) -> dict[int, Placed]:
