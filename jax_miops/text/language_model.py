@@ -3,8 +3,9 @@
 import dataclasses
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import jax
 import numpy as np
@@ -20,7 +21,9 @@ from jax_miops.ops.ctc_beam.tables import (
     ModelTables,
     spellings_of,
 )
+from jax_miops.text import model_naming
 from jax_miops.text.model_files import ModelFile, find_model, read_model
+from jax_miops.text.model_naming import Naming, Unit
 from jax_miops.text.vocabulary import Vocabulary
 
 _SPECIAL_WORDS = ("<unk>", "<s>", "</s>")
@@ -36,6 +39,7 @@ class LanguageModel(ModelTables):
     """
 
     vocabulary: Vocabulary = dataclasses.field(metadata={"static": True})
+    naming: Naming = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def load(
@@ -43,33 +47,37 @@ class LanguageModel(ModelTables):
         path: str | os.PathLike[str],
         vocabulary: Vocabulary,
         *,
-        unit: Literal["word", "token"] = "word",
+        unit: Unit | None = None,
     ) -> Self:
-        """Reads a model, and folds its words to the vocabulary's case.
+        """Reads a model, and folds its words to the vocabulary's case and Unicode form.
 
         Args:
           path: An ARPA file, which may be compressed with gzip, bzip2 or xz; a KenLM binary; or a
             folder that holds one of these.
           vocabulary: That of the logits to be decoded.
           unit: With `"word"`, any sequence of tokens may spell one of the model's words. With
-            `"token"` each label is one of them, named by its token, and a space by `|`.
+            `"token"` each label is one of them, named by its token, and a space by `|`, or as
+            in NeMo's models. By default the model's words tell which.
 
         Raises:
-          ValueError: If the file is malformed, or the vocabulary can spell none of its words.
+          ValueError: If the file is malformed, `unit` plainly does not fit it, or the vocabulary
+            can spell none of its words.
         """
         if not isinstance(vocabulary, Vocabulary):
             raise TypeError(f"vocabulary must be a Vocabulary, got {type(vocabulary).__name__}")
-        common.check_choice("unit", unit, ("word", "token"))
-        path = find_model(Path(path))
+        if unit is not None:
+            common.check_choice("unit", unit, ("word", "token"))
+        path, reading = find_model(Path(path)), _Reading(vocabulary, unit)
         try:
-            file = read_model(path)
-            word_table, token_ids = _index_words(file, vocabulary, unit)
+            file = read_model(path, reading.fold_words)
+            word_table, token_ids = _index_words(file, reading)
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
         tables = (spellings_of(vocabulary, token_ids), word_table, file.unigrams, file.ngrams)
         with jax.ensure_compile_time_eval():
             spellings, words, unigrams, ngrams = jax.device_put(tables)
-        return cls(spellings, words, unigrams, ngrams, vocabulary, _options_of(file, unit))
+        options = _options_of(file, reading)
+        return cls(spellings, words, unigrams, ngrams, vocabulary, options, reading.naming)
 
     @property
     def order(self) -> int:
@@ -79,15 +87,14 @@ class LanguageModel(ModelTables):
     def score(self, text: str) -> float:
         """The natural log of the text's probability, from `<s>` through `</s>`, on the host.
 
-        White space parts the words, or the tokens if `unit="token"`. An unknown word is `<unk>`.
+        White space parts the words, or the tokens in a model of those. An unknown word is `<unk>`.
         """
         if not isinstance(text, str):
             raise TypeError(f"text must be a string, got {type(text).__name__}")
         # NumPy views an array on the CPU, and JAX keeps the host's copy of any other.
         ngrams = Ngrams(self.words, self.unigrams, self.ngrams, self.options)
         total, context = 0.0, ngrams.start
-        for word in self.vocabulary.fold(text).split():
-            word_id = UNKNOWN if self._is_marked(word) else ngrams.id_of(_key_of(word))
+        for word_id in self._ids_of(text, ngrams):
             total += ngrams.score(context, word_id)
             context = ngrams.after(context, word_id)
         return total + ngrams.score_of_end(context)
@@ -96,39 +103,62 @@ class LanguageModel(ModelTables):
         unit = "token" if self.options.counts_tokens else "word"
         return f"LanguageModel(order={self.order}, unit={unit!r})"
 
+    def _ids_of(self, text: str, ngrams: Ngrams) -> Iterator[int]:
+        fold = model_naming.folding(self.vocabulary, self.naming, self.options.ignores_case)
+        names = model_naming.nemo_names(self.vocabulary) if self.naming == "classes" else None
+
+        def id_of(word: str) -> int:
+            if self._is_marked(word):
+                return UNKNOWN
+            return ngrams.id_of(_key_of(word if names is None else names.get(word, "<unk>")))
+
+        # As in KenLM, only ASCII parts words. A word of the model's may hold a form feed.
+        for field in re.findall(r"[^ \t\r\n]+", fold(text)):
+            is_listed = id_of(field) != UNKNOWN
+            yield from map(id_of, [field] if is_listed else re.findall(r"[^\f\v]+", field))
+
     def _is_marked(self, word: str) -> bool:
         if self.options.counts_tokens:
             return word in self.vocabulary.markers
-        return "<" in word and any(marker in word for marker in self.vocabulary.markers)
+        return any(marker in word for marker in self.vocabulary.markers)
 
 
-def _index_words(
-    file: ModelFile, vocabulary: Vocabulary, unit: str
-) -> tuple[np.ndarray, list[int] | None]:
+class _Reading:
+    """Folds a file's words once they have been read, and keeps what it has learnt from them."""
+
+    def __init__(self, vocabulary: Vocabulary, unit: Unit | None) -> None:
+        self.vocabulary, self.unit = vocabulary, unit
+
+    def fold_words(self, listed: bytes) -> bytes:
+        words = listed.decode(errors="surrogateescape")
+        _check_encoding(words, self.vocabulary)
+        self.first_words = [word[:20] for word in words[:1000].split("\0", 8)[:-1]]
+        self.naming = model_naming.naming_of(words, self.vocabulary, self.unit)
+        self.ignores_case = model_naming.ignores_case(words, self.vocabulary, self.naming)
+        self.fold = model_naming.folding(self.vocabulary, self.naming, self.ignores_case)
+        return _utf8(self.fold(words))
+
+
+def _index_words(file: ModelFile, reading: _Reading) -> tuple[np.ndarray, list[int] | None]:
     """The table of words and, in a model of tokens, each class's id."""
-    words = file.words.decode(errors="surrogateescape")
-    _check_encoding(words, vocabulary)
+    vocabulary, fold, holds_words = reading.vocabulary, reading.fold, reading.naming == "words"
     table, spellable = native.modules["cpu"].word_table(
-        _utf8(vocabulary.fold(words)),
+        file.words,
         file.unigrams,
-        characters=_utf8("".join(vocabulary.characters)) if unit == "word" else b"",
-        markers=[*vocabulary.markers, *map(vocabulary.fold, _SPECIAL_WORDS)],
+        characters=_utf8(fold("".join(vocabulary.characters))) if holds_words else b"",
+        markers=[*vocabulary.markers, *map(fold, _SPECIAL_WORDS)],
     )
-    token_ids = _token_ids(table, vocabulary) if unit == "token" else None
-    if not (any(token_ids) if token_ids else spellable):
-        some = [word[:20] for word in words.split("\0", 8)[:-1] if word not in _SPECIAL_WORDS]
-        raise ValueError(f"the vocabulary can spell none of its {unit}s, which start with {some}")
-    return table, token_ids
 
-
-def _token_ids(words: np.ndarray, vocabulary: Vocabulary) -> list[int]:
-    def id_of(label: int, token: str) -> int:
-        if label == vocabulary.blank or token in vocabulary.markers:
-            return UNKNOWN
-        found = hashing.find(words, _key_of(vocabulary.fold(token.replace(" ", "|"))))
+    def id_of(word: str) -> int:
+        found = hashing.find(table, _key_of(fold(word)))
         return found[1] if found else UNKNOWN
 
-    return [id_of(label, token) for label, token in enumerate(vocabulary.tokens)]
+    token_ids = None if holds_words else model_naming.token_ids(vocabulary, reading.naming, id_of)
+    if not (any(token_ids) if token_ids else spellable):
+        some = [word for word in reading.first_words if word not in _SPECIAL_WORDS]
+        units = "words" if holds_words else "tokens"
+        raise ValueError(f"the vocabulary can spell none of its {units}, which start with {some}")
+    return table, token_ids
 
 
 def _check_encoding(words: str, vocabulary: Vocabulary) -> None:
@@ -143,17 +173,22 @@ def _check_encoding(words: str, vocabulary: Vocabulary) -> None:
         raise ValueError(f"its words, such as {example!r}, are not UTF-8. Save it as UTF-8")
 
 
-def _options_of(file: ModelFile, unit: str) -> ModelOptions:
-    def id_of(word: bytes) -> int:
-        before = file.words.find(b"\0" + word + b"\0")
+def _options_of(file: ModelFile, reading: _Reading) -> ModelOptions:
+    def id_of(word: str) -> int:
+        before = file.words.find(_utf8(f"\0{reading.fold(word)}\0"))
         return NO_WORD if before < 0 else file.words.count(b"\0", 0, before + 1)
 
-    begin, end = id_of(b"<s>"), id_of(b"</s>")
+    begin, end = id_of("<s>"), id_of("</s>")
     scores = file.unigrams.view(np.float32)[::2]
-    is_special = np.isin(np.arange(len(scores)), [UNKNOWN, begin, end])
-    rarest = int(np.where(is_special, np.inf, scores).argmin())
+    stops = np.flatnonzero(np.frombuffer(file.words, np.uint8) == 0)
+    is_no_word = np.diff(stops, prepend=-1) == 1  # It has merged with another.
+    is_no_word[[each for each in (UNKNOWN, begin, end) if each != NO_WORD]] = True
+    rarest = int(np.where(is_no_word, np.inf, scores).argmin())
     stand_in = rarest if scores[rarest] > scores[UNKNOWN] else UNKNOWN
-    return ModelOptions(file.order, unit == "token", begin, end, stand_in)
+    if end != NO_WORD and scores[end] == -np.inf:  # No text could end.
+        end = NO_WORD
+    counts_tokens = reading.naming != "words"
+    return ModelOptions(file.order, counts_tokens, begin, end, stand_in, reading.ignores_case)
 
 
 def _utf8(text: str) -> bytes:

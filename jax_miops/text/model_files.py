@@ -2,16 +2,19 @@
 
 import contextlib
 import importlib
+import io
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from jax_miops._core import native
 
 _CHUNK_BYTES = 2**18  # It stays in the cache while it is parsed.
+# Real models shrink a few times. A few bytes that unpack to gigabytes would tie up the machine.
+_MOST_EXPANSION, _ALWAYS_UNPACKED_BYTES = 200, 2**22
 
 # Each module is imported only when needed, since a Python may be built without bz2 or lzma.
 _DECOMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
@@ -32,7 +35,8 @@ _MODEL_SUFFIXES = {".arpa", ".bin", ".binary", ".klm", ".lm"}
 
 class ModelFile(NamedTuple):
     order: int
-    words: bytes  # In the order of their ids, each followed by a NUL.
+    # Folded, in the order of their ids, each followed by a NUL. One that has merged is empty.
+    words: bytes
     unigrams: np.ndarray
     ngrams: np.ndarray
 
@@ -53,13 +57,14 @@ def find_model(path: Path) -> Path:
     return models[0]
 
 
-def read_model(path: Path) -> ModelFile:
+def read_model(path: Path, fold: Callable[[bytes], bytes]) -> ModelFile:
+    """`fold` is called once, on all the words. Those that it makes equal become one."""
     with _opened(path) as read:
         unread = [read()]
         for start, mistake in _MISTAKES.items():
             if re.match(start, unread[0], re.DOTALL):
                 raise ValueError(mistake)
-        parts = native.modules["cpu"].read_model(lambda: unread.pop() if unread else read())
+        parts = native.modules["cpu"].read_model(lambda: unread.pop() if unread else read(), fold)
     return ModelFile(*parts)
 
 
@@ -79,11 +84,33 @@ def _opened(path: Path) -> Iterator[Callable[[], bytes]]:
             yield lambda: file.read(_CHUNK_BYTES)
             return
 
+        packed, unpacked = _CountingReader(file), 0
+
         def read() -> bytes:
+            nonlocal unpacked
             try:
-                return stream.read(_CHUNK_BYTES)
+                chunk = stream.read(_CHUNK_BYTES)
             except Exception as error:  # The three modules raise five kinds.
                 raise ValueError(f"its {module} data is truncated or corrupt: {error}") from error
+            unpacked += len(chunk)
+            if unpacked > _ALWAYS_UNPACKED_BYTES + _MOST_EXPANSION * packed.count:
+                raise ValueError(
+                    f"a compressed model may expand at most {_MOST_EXPANSION} times, and this "
+                    "expands more. If you trust it, decompress it first"
+                )
+            return chunk
 
-        with importlib.import_module(module).open(file) as stream:
+        with importlib.import_module(module).open(packed) as stream:
             yield read
+
+
+class _CountingReader(io.RawIOBase):
+    """A pipe cannot tell how far it has been read."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.count = file, 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self.file.read(size)
+        self.count += len(data)
+        return data

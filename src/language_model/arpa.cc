@@ -6,12 +6,15 @@
 //   \2-grams:
 //   \end\              and nothing more
 //
-// Any white space parts the fields, and blank lines may be anywhere.
+// Spaces and tabs part the fields. As in KenLM, a word may hold a form feed or a vertical tab.
+// Blank lines may be anywhere.
+#include <algorithm>
 #include <charconv>
+#include <optional>
 #include <utility>
 
 #include "language_model/key_index.h"
-#include "language_model/model_file.h"
+#include "language_model/merging.h"
 
 namespace miops::language_model {
 namespace {
@@ -23,7 +26,12 @@ constexpr string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr int64_t kMostLinesBeforeData = 100'000;  // So that a wrong file is refused quickly.
 constexpr float kLog10OfMissingUnknown = -100;
 
-bool IsSpace(char byte) { return byte == ' ' || (byte >= '\t' && byte <= '\r'); }
+bool IsSpace(char byte) { return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r'; }
+
+bool IsBlank(string_view line) {
+  const auto is_white = [](char byte) { return IsSpace(byte) || byte == '\f' || byte == '\v'; };
+  return std::ranges::all_of(line, is_white);
+}
 
 string_view Trimmed(string_view text) {
   while (!text.empty() && IsSpace(text.front())) text.remove_prefix(1);
@@ -53,6 +61,12 @@ Number Parse(string_view field, const char* what) {
   return number;
 }
 
+uint64_t NgramKey(const uint32_t* ids, int order) {
+  uint64_t key = ids[order - 1];
+  for (int i = order - 2; i >= 0; --i) key = WithEarlierWord(key, ids[i]);
+  return key;
+}
+
 // An n-gram whose words' ids are still on their way from memory. A large vocabulary does not fit
 // in the cache, and to wait for each word in turn would take most of the time.
 struct Pending {
@@ -68,17 +82,20 @@ class ArpaReader {
  public:
   explicit ArpaReader(Input& input) : input_(input) {}
 
-  ModelFile Read() {
+  ModelFile Read(const Fold& fold) {
     FindData();
     try {
       ReadCounts();
       AddUnknown();
-      for (int order = 1; order <= model_.order(); ++order) ReadSection(order);
+      ReadSection(1);
+      merger_.emplace(model_, fold);
+      for (int order = 2; order <= model_.order(); ++order) ReadSection(order);
       Expect("\\end\\");
       if (NextLine()) throw BadFile("there is text after \\end\\: " + Quoted(line_));
     } catch (const BadFile& error) {
       throw BadFile("line " + to_string(line_number_) + ": " + error.what());
     }
+    merger_->Finish();
     return std::move(model_);
   }
 
@@ -102,12 +119,16 @@ class ArpaReader {
   // Moves to the next line that is not blank. At the end of the file the line is empty.
   bool NextLine() {
     line_ = {};
+    const size_t start = input_.offset();
     while (line_.empty()) {
+      if (input_.offset() - start > kMaxLineBytes) {
+        throw BadFile("blank lines in a row may have at most 1 MiB");
+      }
       const string_view whole = input_.TakeThrough('\n', kMaxLineBytes + 1);
       if (whole.empty()) return false;
       ++line_number_;
       if (whole.size() > kMaxLineBytes) throw BadFile("a line may have at most 1 MiB");
-      line_ = Trimmed(whole);
+      if (!IsBlank(whole)) line_ = Trimmed(whole);
     }
     return true;
   }
@@ -185,9 +206,12 @@ class ArpaReader {
 
   void AddPending(int order) {
     for (const Pending& ngram : std::span(pending_, std::exchange(pending_count_, 0))) {
-      uint64_t key = IdOf(ngram, order - 1);
-      for (int i = order - 2; i >= 0; --i) key = WithEarlierWord(key, IdOf(ngram, i));
-      model_.AddNgram(key, ngram.weights);
+      uint32_t ids[kMaxOrder];
+      for (int i = order - 1; i >= 0; --i) ids[i] = IdOf(ngram, i);
+      model_.AddNgram(NgramKey(ids, order), ngram.weights);
+      if (!merger_->HasMerged()) continue;
+      for (int i = 0; i < order; ++i) ids[i] = merger_->MergedId(ids[i]);
+      merger_->Rekey(model_.ngrams.size() - 1, NgramKey(ids, order));
     }
   }
 
@@ -197,7 +221,7 @@ class ArpaReader {
     const uint32_t id = ids_.FindOrAdd(KeyOf(word), model_.unigrams.size());
     if (id == model_.unigrams.size()) {
       model_.unigrams.push_back(weights);
-      model_.words.append(word).push_back('\0');
+      model_.AddWord(word);
     } else if (id == kUnknown) {
       model_.unigrams[id] = weights;
     }
@@ -219,10 +243,11 @@ class ArpaReader {
   Pending pending_[kMostPending];
   size_t pending_count_ = 0;
   ModelFile model_;
+  std::optional<Merger> merger_;  // Once the words are read.
 };
 
 }  // namespace
 
-ModelFile ReadArpa(Input& input) { return ArpaReader(input).Read(); }
+ModelFile ReadArpa(Input& input, const Fold& fold) { return ArpaReader(input).Read(fold); }
 
 }  // namespace miops::language_model

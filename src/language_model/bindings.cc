@@ -49,15 +49,21 @@ auto WithoutGil(Function function) {
   }
 }
 
-// `read()` gives a file's next bytes, or none at its end. Returns (order, words, unigrams, ngrams).
-nb::tuple ReadModel(nb::callable read) {
+// `read()` gives a file's next bytes, or none at its end, and `fold` is a Fold on bytes.
+// Returns (order, words, unigrams, ngrams).
+nb::tuple ReadModel(nb::callable read, nb::callable fold) {
   Input input([&](std::string& buffer) {
     const nb::gil_scoped_acquire acquire;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     buffer.append(View(nb::cast<nb::bytes>(read())));
   });
+  const Fold fold_words = [&](std::string_view words) {
+    const nb::gil_scoped_acquire acquire;
+    return std::string(View(nb::cast<nb::bytes>(fold(nb::bytes(words.data(), words.size())))));
+  };
   ModelFile model = WithoutGil([&] {
-    return input.Peek(kKenlmMagic.size()) == kKenlmMagic ? ReadKenlm(input) : ReadArpa(input);
+    const bool is_binary = input.Peek(kKenlmMagic.size()) == kKenlmMagic;
+    return is_binary ? ReadKenlm(input, fold_words) : ReadArpa(input, fold_words);
   });
   Table ngrams = WithoutGil([&] { return BuildHashTable(model.ngrams); });
   return nb::make_tuple(model.order(), nb::bytes(model.words.data(), model.words.size()),
@@ -75,7 +81,7 @@ nb::tuple WordTableOf(nb::bytes words, Array<uint32_t, nb::shape<-1>> unigrams,
 
 void Define(nb::module_& module) {
   module.def("hash_table", HashTableOf, "keys"_a, "values"_a, "least_buckets"_a = 1);
-  module.def("read_model", ReadModel, "read"_a);
+  module.def("read_model", ReadModel, "read"_a, "fold"_a);
   module.def("word_table", WordTableOf, "words"_a, "unigrams"_a, "characters"_a, "markers"_a);
 }
 

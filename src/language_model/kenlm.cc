@@ -1,7 +1,11 @@
 // Reads a KenLM binary's header and words, and the hash tables of its probing types.
 #include "language_model/kenlm.h"
 
+#include <algorithm>
 #include <cmath>
+
+#include "language_model/key_index.h"
+#include "language_model/merging.h"
 
 namespace miops::language_model {
 namespace {
@@ -102,29 +106,54 @@ void ReadProbing(Input& input, const Header& header, ModelFile& model) {
   }
 }
 
-void ReadWords(Input& input, ModelFile& model) {
-  for (size_t id = 0; id < model.unigrams.size(); ++id) {
-    const std::string_view word = input.TakeThrough('\0', kMaxLineBytes);
-    if (!word.ends_with('\0')) throw BadFile("the KenLM binary is truncated in its words");
-    Require(id != kUnknown || word == std::string_view("<unk>\0", 6), "words");
-    model.words += word;
+// The id of `<s>`, or kNoWord.
+uint32_t BeginOf(std::string_view words) {
+  const size_t before = words.find(std::string_view("\0<s>\0", 5));
+  return before == words.npos ? kNoWord : std::ranges::count(words.substr(0, before + 1), '\0');
+}
+
+// Hashed n-grams cannot be listed, only looked up. So of a merged word's other spellings only the
+// bigrams after `<s>` move, which is where most capitals are.
+void MergeSentenceStarts(const Fold& fold, ModelFile& model) {
+  const uint32_t begin = BeginOf(model.words);
+  Merger merger(model, fold);
+  if (!merger.HasMerged() || begin == kNoWord) return;
+  KeyIndex starts;
+  for (uint32_t id = 0; id < model.unigrams.size(); ++id) {
+    if (merger.MergedId(id) != id) starts.FindOrAdd(WithEarlierWord(id, begin), id);
   }
-  Require(input.Peek(1).empty(), "words");
+  for (size_t i = 0; i < model.ngrams.size(); ++i) {
+    const uint32_t id = starts.Find(model.ngrams[i].key);
+    if (id != KeyIndex::kAbsent) merger.Rekey(i, WithEarlierWord(merger.MergedId(id), begin));
+  }
+  merger.Finish();
 }
 
 }  // namespace
 
-ModelFile ReadKenlm(Input& input) {
+void ReadKenlmWords(Input& input, std::span<const uint32_t> unreachable, ModelFile& model) {
+  for (uint32_t id = 0; id < model.unigrams.size(); ++id) {
+    std::string_view word = input.TakeThrough('\0', kMaxLineBytes);
+    if (!word.ends_with('\0')) throw BadFile("the KenLM binary is truncated in its words");
+    word.remove_suffix(1);
+    Require(id != kUnknown || word == "<unk>", "words");
+    model.AddWord(std::ranges::binary_search(unreachable, id) ? "" : word);
+  }
+  Require(input.Peek(1).empty(), "words");
+}
+
+ModelFile ReadKenlm(Input& input, const Fold& fold) {
   ModelFile model;
   const Header header = ReadHeader(input, model);
   if (header.type < kTrie) {
     ReadProbing(input, header, model);
+    ReadKenlmWords(input, {}, model);
+    MergeSentenceStarts(fold, model);
   } else {
     const bool is_both = header.type == kQuantizedCompressedTrie;
     ReadKenlmTrie(input, is_both || header.type == kQuantizedTrie,
-                  is_both || header.type == kCompressedTrie, model);
+                  is_both || header.type == kCompressedTrie, fold, model);
   }
-  ReadWords(input, model);
   return model;
 }
 

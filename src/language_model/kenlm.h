@@ -8,10 +8,14 @@ namespace miops::language_model {
 
 constexpr std::string_view kKenlmMagic = "mmap lm http://kheafield.com/code ";
 
-ModelFile ReadKenlm(Input& input);
+ModelFile ReadKenlm(Input& input, const Fold& fold);
 
-// Reads what lies between a trie's header and its words, into a model that has its counts.
-void ReadKenlmTrie(Input& input, bool is_quantized, bool is_compressed, ModelFile& model);
+// Reads what follows a trie's header, into a model that has its counts.
+void ReadKenlmTrie(Input& input, bool is_quantized, bool is_compressed, const Fold& fold,
+                   ModelFile& model);
+
+// Reads the words that end a binary. Those of the `unreachable` ids, which ascend, become empty.
+void ReadKenlmWords(Input& input, std::span<const uint32_t> unreachable, ModelFile& model);
 
 inline void Require(bool is_sound, const char* part) {
   if (!is_sound) throw BadFile(std::string("the KenLM binary is corrupt in its ") + part);

@@ -1,6 +1,7 @@
 // A growing map from 64-bit keys to indices, for use while loading.
 #pragma once
 
+#include <bit>
 #include <random>
 
 #include "language_model/hash_table.h"
@@ -11,6 +12,10 @@ namespace miops::language_model {
 class KeyIndex {
  public:
   static constexpr uint32_t kAbsent = UINT32_MAX;
+
+  // It has room for `expected` keys before it grows.
+  explicit KeyIndex(size_t expected = 0)
+      : slots_(std::bit_ceil(2 * expected + 2)), shift_(64 - std::countr_zero(slots_.size())) {}
 
   uint32_t Find(uint64_t key) const { return slots_[SlotOf(key)].index; }
 
@@ -54,8 +59,8 @@ class KeyIndex {
     }
   }
 
-  LargeVector<Slot> slots_{2};
-  int shift_ = 63;  // Leaves the bits that number a slot.
+  LargeVector<Slot> slots_;
+  int shift_;  // Leaves the bits that number a slot.
   size_t filled_ = 0;
   // So that no file can crowd its keys into one run of slots. No result depends on it.
   uint64_t salt_ = Mix(std::random_device()()) | 1;

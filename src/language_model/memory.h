@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 #include <new>
+#include <string>
 #include <vector>
 
 #include "platform/huge_pages.h"
@@ -37,5 +38,6 @@ struct HugePageAllocator {
 
 template <class T>
 using LargeVector = std::vector<T, HugePageAllocator<T>>;
+using LargeString = std::basic_string<char, std::char_traits<char>, HugePageAllocator<char>>;
 
 }  // namespace miops::language_model

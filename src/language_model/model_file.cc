@@ -30,6 +30,17 @@ void ModelFile::Announce(uint64_t count) {
   counts.push_back(count);
 }
 
+// Each byte of a word may become an entry in the table of prefixes, and take 60 bytes to build.
+// A model of the web has a few absurd words, but only a hostile one has many.
+void ModelFile::AddWord(std::string_view word) {
+  constexpr size_t kMostOrdinaryBytes = 1 << 10;
+  if (word.size() > kMostOrdinaryBytes) long_word_bytes_ += word.size();
+  if (long_word_bytes_ > kMaxLineBytes) {
+    throw BadFile("words of over 1 KiB may have at most 1 MiB in all");
+  }
+  words.append(word).push_back('\0');
+}
+
 // Each growth copies the n-grams, so the steps are long and the last ends at the header's count.
 // That count alone gets no memory: a step is a multiple of what the file has really held.
 void ModelFile::MakeRoom() {

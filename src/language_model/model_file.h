@@ -1,6 +1,7 @@
 // An n-gram model as a file gives it, and the readers of each format.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -28,26 +29,33 @@ struct Weights {
 // From a file's, which are log10. Refuses NaN, and any infinity but a score of -inf.
 Weights FromLog10(float score, float back_off);
 
+// Takes words that are each followed by a NUL, and gives them as the search spells them.
+using Fold = std::function<std::string(std::string_view)>;
+
 struct ModelFile {
   int order() const { return counts.size(); }
 
   // Adds the next order's count from a header, if the model stays within the limits.
   void Announce(uint64_t count);
 
+  void AddWord(std::string_view word);
+
   void AddNgram(uint64_t key, Weights weights) {
     if (ngrams.size() == ngrams.capacity()) MakeRoom();
     ngrams.push_back({key, BitCast<uint32_t>(weights.score), BitCast<uint32_t>(weights.back_off)});
   }
 
-  std::vector<uint64_t> counts;   // Of each order, as the header has them.
-  std::string words;              // In the order of their ids, each followed by a NUL.
+  std::vector<uint64_t> counts;  // Of each order, as the header has them.
+  std::string words;  // In the order of their ids, each followed by a NUL. See merging.h.
   LargeVector<Weights> unigrams;  // By id.
   LargeVector<Entry> ngrams;      // The longer ones.
 
  private:
   void MakeRoom();
+
+  size_t long_word_bytes_ = 0;
 };
 
-ModelFile ReadArpa(Input& input);
+ModelFile ReadArpa(Input& input, const Fold& fold);
 
 }  // namespace miops::language_model

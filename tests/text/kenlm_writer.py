@@ -11,6 +11,7 @@ MAGIC = b"mmap lm http://kheafield.com/code format version 5\n".ljust(56, b"\0")
 MULTIPLIER = 1.5
 SCORE_BITS, BACK_OFF_BITS, MOST_HIGH_BITS = 6, 5, 22
 MASK = 2**64 - 1
+SECOND_COPY = "#2"
 
 
 def kenlm_binary(model: Model, kind: str) -> bytes:
@@ -31,12 +32,17 @@ def kenlm_binary(model: Model, kind: str) -> bytes:
         data = _with_trie(data, model, words, "quantized" in kind, "compressed" in kind)
     else:
         data += _probing(model, words, counts, kind == "rest")
-    return data + b"".join(word.encode() + b"\0" for word in words)
+    return data + b"".join(_spelt(word) + b"\0" for word in words)
+
+
+def _spelt(word):
+    """A model's key can hold a word only once, so its second copy ends in SECOND_COPY."""
+    return word.removesuffix(SECOND_COPY).encode()
 
 
 def _murmur(word):
     """MurmurHash64A, for under 8 bytes."""
-    data, factor = word.encode(), 0xC6A4A7935BD1E995
+    data, factor = _spelt(word)[:7], 0xC6A4A7935BD1E995
     key = (len(data) * factor ^ int.from_bytes(data, "little")) * factor & MASK
     key = (key ^ key >> 47) * factor & MASK
     return key ^ key >> 47

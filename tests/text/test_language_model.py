@@ -73,7 +73,8 @@ def test_a_prefix_has_the_best_score_of_its_spellable_words(tmp_path):
         "CAT": (-2, 1),
         "CATS": (-2, 2),
         "CAF": (-4, UNKNOWN),
-        "CAFÉ": (-4, 3),
+        "CAFE": (-4, UNKNOWN),
+        "CAFE\N{COMBINING ACUTE ACCENT}": (-4, 3),
         "CA-VA": (-math.inf, 4),
         "D": (-6, UNKNOWN),
         "DO": (-6, 7),
@@ -120,10 +121,8 @@ def test_a_model_of_tokens(tmp_path):
 
 @pytest.mark.parametrize("unit", ["word", "token"])
 def test_the_vocabulary_must_spell_a_word(tmp_path, unit):
-    with pytest.raises(
-        ValueError, match=f"model: the vocabulary can spell none of its {unit}s.*да"
-    ):
-        load(tmp_path, unigram_model({"<s>": -1, "</s>": -1, "да": -1}), unit=unit)
+    with pytest.raises(ValueError, match=f"model: the vocabulary can spell none of its {unit}s.*д"):
+        load(tmp_path, unigram_model({"<s>": -1, "</s>": -1, "д": -1}), unit=unit)
 
 
 def test_wrong_arguments(tmp_path):

@@ -77,7 +77,7 @@ def test_the_pieces_of_a_file_may_end_anywhere(kind):
 
     def read_in_pieces(size):
         file = io.BytesIO(data)
-        order, *arrays = native.modules["cpu"].read_model(lambda: file.read(size))
+        order, *arrays = native.modules["cpu"].read_model(lambda: file.read(size), bytes.upper)
         return order, *map(bytes, arrays)
 
     assert read_in_pieces(1) == read_in_pieces(7) == read_in_pieces(len(data))
@@ -114,6 +114,37 @@ def test_a_repeated_ngram_keeps_its_first_weights(tmp_path):
     assert load(tmp_path, text).score("a b") == pytest.approx(-4 * math.log(10))
 
 
+@pytest.mark.parametrize("word", ["a\f-7", "\fa", "a\v", "a\vb", "a\xa0b", "a\x1cb"], ids=ascii)
+def test_only_spaces_tabs_and_line_ends_part_fields(tmp_path, word):
+    model = unigram_model({word: -1, "a": -2, "b": -4}) | {("b", word): (-0.5, 0)}
+    lm = load(tmp_path, arpa_text(model).replace("\n\n", "\n\f\n"))
+    assert lm.score(f"{word} a b {word}") == pytest.approx(-7.5 * math.log(10))
+    assert lm.score("b\fa\vb") == pytest.approx(-10 * math.log(10))
+
+
+def test_a_few_huge_words_load_and_many_are_refused(tmp_path):
+    words = ["a", *(letter * 2**16 for letter in "bcdefghijklmnopqr")]
+    assert load(tmp_path, unigram_model(dict.fromkeys(words[:3], -1))).order == 1
+    model = unigram_model(dict.fromkeys(words, -1)) | {("a", "a"): (-1, 0)}
+    for content in (model, kenlm_binary(model, "probing"), kenlm_binary(model, "trie")):
+        with refused(tmp_path, "words of over 1 KiB may have at most 1 MiB in all"):
+            load(tmp_path, content)
+
+
+@pytest.mark.parametrize("module", [gzip, bz2, lzma], ids=lambda module: module.__name__)
+def test_a_few_bytes_may_not_unpack_to_very_many(tmp_path, module):
+    start, end = SMALL.replace("2=1", "2=50000000").encode().split(b"-3\ta b\n")
+    pieces = [module.compress(start), *[module.compress(b"-3\ta b\n" * 50_000)] * 1000]
+    with refused(tmp_path, "may expand at most 200 times"):
+        load(tmp_path, b"".join([*pieces, module.compress(end)]))
+
+
+def test_a_trie_may_not_count_more_ngrams_than_its_words_can_make(tmp_path):
+    trie = kenlm_binary(random_model(2, words=1), "trie")
+    with refused(tmp_path, "counts 50000000 2-grams, but its words can make at most 16"):
+        load(tmp_path, trie[:116] + struct.pack("Q", 50_000_000) + trie[124:])
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -137,6 +168,7 @@ def test_a_repeated_ngram_keeps_its_first_weights(tmp_path):
         ("-0.5", "+-0.5", "line 6: expected a back-off weight"),
         ("\tb", "\tb\0c", "line 7: a word holds a NUL"),
         ("\tb", "\t" + "b" * 2**20, "line 7: a line may have at most 1 MiB"),
+        ("\\end", "\n" * 2**21 + "\\end", "blank lines in a row may have at most 1 MiB"),
         ("a b", "a", "line 10: too few words"),
         ("a b", "a b a", "line 10: expected a back-off weight or no more, but found 'a'"),
         ("a b", "a é", "line 10: 'é' is not among the 1-grams"),

@@ -43,6 +43,7 @@ class ModelOptions(NamedTuple):
     begin: int  # The id of `<s>`. If there is none, NO_WORD, which no n-gram holds.
     end: int  # The id of `</s>`, or NO_WORD.
     stand_in: int  # The id of the likelier of `<unk>` and the rarest word.
+    ignores_case: bool = False  # Whether its words are in the alphabet's `caseless` form.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
