@@ -24,6 +24,7 @@ _MISTAKES = {
     rb"\Z": "it is empty",
     rb"version https://git-lfs": "it is a Git LFS pointer. Fetch the model with `git lfs pull`",
     rb"\xff\xfe|\xfe\xff|(.\0){4}|(\0.){4}": "it is UTF-16 or UTF-32. Save it as UTF-8",
+    rb"[^\n]*\\data\\\r+[^\r\n]": "its lines end in CR alone. Save it with LF or CRLF",
     rb"PK\x03\x04|.{257}ustar[ \0]": "it is a zip or tar archive. Unpack it",
     rb"\x28\xb5\x2f\xfd": "it is compressed with Zstandard. Decompress it",
     rb"Trie Language Model": "it is a CMU Sphinx binary. Convert it with sphinx_lm_convert",

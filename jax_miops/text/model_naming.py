@@ -14,6 +14,8 @@ Naming = Literal["words", "tokens", "classes"]
 _NEMO_OFFSET = 100  # NeMo names class i by the character 100 + i.
 _NAMES_OF_A_SPACE = ("<space>", "|")
 _LEAST_LETTERS = 5  # A model of fewer single letters may well be one of short words.
+# A list of single characters is shorter than this, even for Chinese.
+_MOST_CHARACTERS = 100_000
 
 _SPECIAL = re.compile(r"[<\[][^\0]+[>\]]")
 _CONTROL = re.compile("[\x7f-\x9f]")
@@ -77,9 +79,7 @@ def _names_of(label: int, vocabulary: Vocabulary) -> tuple[str, ...]:
 
 def _read_naming(words: str, vocabulary: Vocabulary) -> tuple[bool, Naming]:
     """Whether the words leave no doubt, and their likeliest naming."""
-    count = words.count("\0")
-    is_large = count > 2 * len(vocabulary) + 1000
-    if is_large and len(words) > 2.5 * count:  # Most are neither tokens nor single characters.
+    if len(words) > _MOST_CHARACTERS + 4 * sum(map(len, vocabulary.tokens)):
         return True, "words"
 
     fold = vocabulary.alphabet.caseless

@@ -26,7 +26,9 @@ constexpr string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr int64_t kMostLinesBeforeData = 100'000;  // So that a wrong file is refused quickly.
 constexpr float kLog10OfMissingUnknown = -100;
 
-bool IsSpace(char byte) { return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r'; }
+bool IsSpace(uint8_t byte) {
+  return byte <= ' ' && (byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r');
+}
 
 bool IsBlank(string_view line) {
   const auto is_white = [](char byte) { return IsSpace(byte) || byte == '\f' || byte == '\v'; };

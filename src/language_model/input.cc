@@ -16,13 +16,11 @@ std::string_view Input::Peek(size_t size) {
   return Waiting().substr(0, size);
 }
 
-std::string_view Input::Take(size_t size) {
+void Input::Await(size_t size) {
   const std::string_view bytes = Peek(size);
   if (bytes.size() < size) {
     throw BadFile("it is truncated after " + std::to_string(offset() + bytes.size()) + " bytes");
   }
-  taken_ += size;
-  return bytes;
 }
 
 std::string_view Input::TakeThrough(char last, size_t most) {

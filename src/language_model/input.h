@@ -27,7 +27,11 @@ class Input {
   std::string_view Peek(size_t size);
 
   // The next `size` bytes, which must be there.
-  std::string_view Take(size_t size);
+  std::string_view Take(size_t size) {
+    if (buffer_.size() - taken_ < size) Await(size);
+    taken_ += size;
+    return {&buffer_[taken_ - size], size};
+  }
 
   // The bytes through the next `last`. They stop without it at the end, or after `most` bytes.
   std::string_view TakeThrough(char last, size_t most);
@@ -45,6 +49,7 @@ class Input {
 
  private:
   std::string_view Waiting() const { return std::string_view(buffer_).substr(taken_); }
+  void Await(size_t size);
   bool Refill();
 
   std::function<void(std::string&)> append_;

@@ -116,7 +116,7 @@ uint32_t BeginOf(std::string_view words) {
 // bigrams after `<s>` move, which is where most capitals are.
 void MergeSentenceStarts(const Fold& fold, ModelFile& model) {
   const uint32_t begin = BeginOf(model.words);
-  Merger merger(model, fold);
+  Merger merger(model, fold, /*may_have_copies=*/true);
   if (!merger.HasMerged() || begin == kNoWord) return;
   KeyIndex starts;
   for (uint32_t id = 0; id < model.unigrams.size(); ++id) {

@@ -10,6 +10,7 @@
 // The words come last, and their merging changes the keys. So the records wait, still packed.
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <utility>
 
 #include "language_model/kenlm.h"
@@ -133,6 +134,7 @@ class TrieReader {
     ReadKenlmWords(input_, unreachable, model_);
 
     Merger merger(model_, fold);
+    model_.ngrams.reserve(std::reduce(model_.counts.begin() + 1, model_.counts.end()));
     for (int order = 2; order <= model_.order(); ++order) {
       ListOrder(order, codings[order - 2], std::move(packed[order - 2]), merger);
     }
@@ -226,6 +228,7 @@ class TrieReader {
                 std::ranges::is_sorted(first_children),
             "links");
     const std::vector<uint64_t> merged_parents = std::exchange(merged_keys_, {});
+    if (order < model_.order()) links_.reserve(count + 1);
     const Links& links = packed.links;
     const int word_width = WordWidth();
     BitFields fields(packed.records.data());

@@ -22,6 +22,18 @@ void KeepLikelier(Entry& kept, const Entry& other) {
   if (IsLikelier(weights_of(other), weights_of(kept))) kept = other;
 }
 
+// True if each folded byte tells which byte it was, as with a model of one case. Then no words can
+// have met, and this is several times quicker than hashing them to find that out.
+bool CanBeUnfolded(string_view words, string_view folded) {
+  if (words.size() != folded.size()) return false;
+  char sources[256];
+  for (size_t i = 0; i < words.size(); ++i) sources[uint8_t(folded[i])] = words[i];
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (sources[uint8_t(folded[i])] != words[i]) return false;
+  }
+  return true;
+}
+
 std::vector<uint64_t> KeysOf(string_view words) {
   std::vector<uint64_t> keys;
   uint64_t key = 0;
@@ -66,10 +78,13 @@ std::vector<uint32_t> LikeliestIds(const std::vector<uint32_t>& groups, const Mo
 
 }  // namespace
 
-Merger::Merger(ModelFile& model, const Fold& fold) : model_(model) {
+Merger::Merger(ModelFile& model, const Fold& fold, bool may_have_copies) : model_(model) {
   std::string folded = fold(model.words);
-  const std::vector<uint32_t> groups = FirstIdsOf(folded);
-  if (groups.size() != model.unigrams.size()) throw BadFile("folding changed the count of words");
+  std::vector<uint32_t> groups;
+  if (may_have_copies || !CanBeUnfolded(model.words, folded)) {
+    groups = FirstIdsOf(folded);
+    if (groups.size() != model.unigrams.size()) throw BadFile("folding lost or made a word");
+  }
   if (AreAllDistinct(groups)) {
     model.words = std::move(folded);
     return;

@@ -12,7 +12,7 @@ namespace miops::language_model {
 class Merger {
  public:
   // Folds and merges the model's words, which must all have been read.
-  Merger(ModelFile& model, const Fold& fold);
+  Merger(ModelFile& model, const Fold& fold, bool may_have_copies = false);
 
   bool HasMerged() const { return !merged_ids_.empty(); }
 

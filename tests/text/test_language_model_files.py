@@ -213,6 +213,7 @@ def test_malformed_binaries(tmp_path, offset, new, message):
     [
         (b"", "it is empty"),
         (LFS_POINTER, "Git LFS pointer"),
+        (ARPA.replace("\n", "\r").encode(), "its lines end in CR alone"),
         (ARPA.encode("utf-16"), "UTF-16"),
         (ARPA.encode("utf-16-be"), "UTF-16"),
         (gzip.compress(tarfile.TarInfo("lm.arpa").tobuf()), "archive"),
