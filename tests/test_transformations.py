@@ -171,6 +171,17 @@ def test_export_with_a_symbolic_batch_loads_in_a_new_process(tmp_path):
         assert_trees_close(pickle.loads(bytes.fromhex(line)), expected_of(op))
 
 
+@pytest.mark.parametrize("name", ["ctc_align", "ctc_greedy_decode", "ctc_beam_search"])
+def test_an_export_keeps_the_type_of_its_result(name):
+    function = jax.jit(getattr(jax_miops, name))
+    arguments = [np.eye(3, dtype=np.float32), *[np.int32([1, 2])] * (name == "ctc_align")]
+    exported = jax.export.export(function, disabled_checks=jax_miops.export_checks())(*arguments)
+    actual = jax.export.deserialize(exported.serialize()).call(*arguments)
+    expected = function(*arguments)
+    assert type(actual) is type(expected)
+    jax.tree.map(np.testing.assert_array_equal, actual, expected)
+
+
 CACHE = """
 import jax, jax_miops, op_table
 jax.monitoring.register_event_listener(lambda event, **_: print(event))

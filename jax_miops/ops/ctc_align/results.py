@@ -18,3 +18,4 @@ class Span(NamedTuple):
 
 
 Alignment.__module__ = Span.__module__ = "jax_miops"
+jax.export.register_namedtuple_serialization(Alignment, serialized_name="jax_miops.Alignment")

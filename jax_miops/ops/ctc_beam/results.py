@@ -15,3 +15,4 @@ class Hypotheses(NamedTuple):
 
 
 Hypotheses.__module__ = "jax_miops"
+jax.export.register_namedtuple_serialization(Hypotheses, serialized_name="jax_miops.Hypotheses")

@@ -11,3 +11,4 @@ class Decoding(NamedTuple):
 
 
 Decoding.__module__ = "jax_miops"
+jax.export.register_namedtuple_serialization(Decoding, serialized_name="jax_miops.Decoding")
