@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 # Test processes share a GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ["KERAS_BACKEND"] = "jax"
 # The tests' programs are small, so compiling each in many pieces only takes longer.
 # The older emitters compile far sooner too, but later versions of XLA refuse their flag.
 os.environ.setdefault(

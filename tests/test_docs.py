@@ -10,7 +10,7 @@ from harness import ROOT, python
 import jax_miops
 
 PUBLIC = [name for name in jax_miops.__all__ if name.islower() and name != "reference"]
-PUBLIC += ["optax.ctc_loss", "linen.Dropout", "nnx.Dropout"]
+PUBLIC += ["optax.ctc_loss", "linen.Dropout", "nnx.Dropout", "keras.ctc_loss", "keras.CTC"]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -18,6 +18,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def test_docstring_examples(name, request):
     if "nnx" in name:
         request.getfixturevalue("nnx")
+    if "keras" in name:
+        pytest.importorskip("keras")
     text = pkgutil.resolve_name(f"jax_miops.{name}").__doc__
     names = {"jax": jax, "jnp": jnp, "jax_miops": jax_miops}
     examples = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
@@ -32,6 +34,8 @@ def test_code_samples_run(page, request):
     script = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     if "import nnx" in script:
         request.getfixturevalue("nnx")
+    if "import keras" in script:
+        pytest.importorskip("keras")
     env = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
     assert python("-c", script, env=env).returncode == 0
 

@@ -8,7 +8,7 @@ import jax_miops
 
 NO_SIDE_EFFECTS = """
 import sys, jax, jax_miops
-assert not {"flax", "optax"} & set(sys.modules)
+assert not {"flax", "keras", "optax"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)  # This raises once a backend has started.
 """
 
