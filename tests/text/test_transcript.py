@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jax_miops import Vocabulary, Word, align_transcript, ctc_align
-from jax_miops.text.transcript import reaches
+from jax_miops.text.transcript import extension
 
 from .spoken import LETTERS, aligned, random_sentences, spans_of, speak
 
@@ -60,6 +60,36 @@ def test_an_excerpt_may_start_and_end_within_sentences():
     assert aligned(logits, " ".join(text.split()[70:77])) == spans[70:77]
 
 
+@pytest.mark.parametrize("excerpt", ["I'm sorry", "sorry", "I'm", "I'm so", "so very, very sorry!"])
+def test_a_short_transcript_is_found_in_a_long_recording(excerpt):
+    others = random_sentences(60, 0)
+    before = ".".join(others[:30])
+    spoken = excerpt.replace(",", "").replace("!", "")
+    logits, spans = speak(f"{before} {spoken} {'.'.join(others[30:])}")
+    assert aligned(logits, excerpt) == spans[240 : 240 + len(excerpt.split())]
+
+
+def test_a_short_transcript_matches_only_whole_words():
+    logits, spans = speak(".".join(random_sentences(20, 0)) + " oxen box ox yes")
+    assert aligned(logits, "ox") == [spans[-2]]
+    assert aligned(logits, "xen") == [None]
+
+
+def test_most_of_a_short_transcript_is_enough():
+    others = random_sentences(60, 0)
+    logits, spans = speak(f"{'.'.join(others[:30])} I'm sorry jim {'.'.join(others[30:])}")
+    assert aligned(logits, "I'm sorry, Jym") == spans[240:243]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, jnp.bfloat16])
+def test_probabilities_give_the_words_of_their_logs(dtype):
+    probabilities = np.asarray(jax.nn.softmax(LOGITS / 3)).astype(dtype)
+    typed = TEXT.replace("brown", "brawn")
+    expected = align_transcript(np.log(probabilities.astype(np.float32)), typed, LETTERS)
+    assert align_transcript(probabilities, typed, LETTERS) == expected
+    assert align_transcript(np.pad(probabilities, ((0, 99), (0, 0))), typed, LETTERS) == expected
+
+
 @pytest.mark.parametrize("place", range(9))
 def test_one_word_may_be_left_out_or_put_in(place):
     before, after = TEXT.split()[:place], TEXT.split()[place:]
@@ -70,17 +100,17 @@ def test_one_word_may_be_left_out_or_put_in(place):
 
 
 @pytest.mark.parametrize("others", [0, -np.inf])
-def test_a_misheard_word_is_placed_with_a_lower_score(others):
+def test_a_wrong_word_is_placed_with_a_lower_score(others):
     logits = np.where(LOGITS > 7, LOGITS, others)
     words = align_transcript(logits, TEXT.replace("brown", "brawn"), LETTERS)
     assert spans_of(words) == SPANS
     assert 0.5 < words[2].score < 0.9 < words[1].score
 
 
-def test_a_long_stretch_with_no_word_heard_exactly_is_still_placed():
+def test_a_long_stretch_with_no_exact_word_is_still_placed():
     words = ["".join(each.split()[:3]) for each in random_sentences(90, 0)]
     logits, spans = speak(" ".join(words))
-    logits[::3, LETTERS.tokens.index("Z")] = 17  # Every third frame is misheard, but only just.
+    logits[::3, LETTERS.tokens.index("Z")] = 17  # Every third frame is wrong, but only just.
     found = np.array(aligned(logits, " ".join(words)), float)
     assert abs(found - spans).max() <= 3
 
@@ -140,7 +170,7 @@ def test_gaps_run_on_kernels_in_batches_of_two_shapes(monkeypatch):
         shapes.append(logits.shape)
         return ctc_align(logits, *arguments, **options)
 
-    monkeypatch.setattr(reaches, "ctc_align", recorded)
+    monkeypatch.setattr(extension, "ctc_align", recorded)
     sentences = random_sentences(100, 0)
     logits, _ = speak(".".join(sentences))
     typed = [f"{each}x" for i, each in enumerate(sentences) if i % 10]
@@ -212,8 +242,8 @@ def with_value(value):
         ({"logits": LOGITS[:, :-1]}, ValueError, "29 classes, but the vocabulary has 30"),
         ({"logits": LOGITS.T}, ValueError, "classes, but the vocabulary has 30"),
         ({"logits": LOGITS.argmax(-1)}, TypeError, "logits must be float"),
-        ({"transcript": TEXT.encode()}, TypeError, "transcript must be a string, got bytes"),
-        ({"transcript": TEXT.split()}, TypeError, "transcript must be a string, got list"),
+        ({"transcript": TEXT.encode()}, TypeError, "or a list of strings, got bytes"),
+        ({"transcript": ["the", 7]}, TypeError, "list of strings, but it holds 7"),
         ({"vocabulary": LETTERS.tokens}, TypeError, "vocabulary must be a Vocabulary, got tuple"),
         ({"apply_softmax": "no"}, TypeError, "apply_softmax must be True or False"),
     ],

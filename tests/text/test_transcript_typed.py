@@ -77,7 +77,9 @@ def test_a_very_long_word_is_one_word():
     assert aligned(logits, text.replace(" ", "-")) == [(spans[0][0], spans[-1][1])]
 
 
-@pytest.mark.parametrize("number", ["1984", "21st", "$3.50", "½", "Москва", "東京"])
+@pytest.mark.parametrize(
+    "number", ["1984", "21st", "$3.50", "½", "Москва", "東", "&", "%", "+", "="]
+)
 def test_a_word_that_cannot_be_spelt_takes_the_speech_between_its_neighbours(number):
     logits, spans = speak("it was written nineteen eighty four by some author")
     words = align_transcript(logits, f"it was written — {number} by some author", LETTERS)
@@ -116,7 +118,7 @@ def test_a_number_in_unspoken_text_is_not_spoken():
     assert found == spans[:8] + 4 * [None] + spans[16:]
 
 
-def test_word_pieces_may_be_heard_in_any_spelling():
+def test_word_pieces_may_be_emitted_in_any_spelling():
     pieces = ["▁the", "▁qu", "ick", "▁brown", "▁f", "ox", "own", "▁br", "▁ju", "mp"]
     vocabulary = Vocabulary(["<blk>", "▁", *pieces, *string.ascii_lowercase], delimiter="▁")
     heard = ["▁the", "▁qu", "ick", "▁br", "own", "▁f", "o", "x", "▁ju", "mp", "s"]
@@ -148,3 +150,92 @@ def test_with_no_delimiter_tokens_may_be_phones():
     phones = Vocabulary(["_", "HH", "AH", "L", "OW", "W", "ER", "D", "H"], delimiter=None)
     logits, spans = speak("HH AH L OW W ER L D", phones)
     assert aligned(logits, "hh ah l ow w er l d", phones) == spans
+
+
+def test_letters_with_no_delimiter_token_keep_the_typed_words():
+    vocabulary = Vocabulary(["-", *string.ascii_lowercase, "'"])
+    logits = one_hot([0, *vocabulary.spell("red"), 0, *vocabulary.spell("fox"), 0], vocabulary)
+    words = align_transcript(logits, "Red fox.", vocabulary)
+    assert [word[:3] for word in words] == [("Red", 1, 4), ("fox.", 5, 8)]
+
+
+def test_a_list_keeps_the_callers_words():
+    typed = ["The naive", "", "café", "isn't open", "today"]
+    words = align_transcript(LOGITS, typed, LETTERS)
+    assert [word.text for word in words] == typed
+    pairs = [(SPANS[0][0], SPANS[1][1]), None, SPANS[2], (SPANS[3][0], SPANS[4][1]), SPANS[5]]
+    assert spans_of(words) == pairs
+    logits, spans = speak("今天天气很好", CHINESE)
+    expected = [(spans[i][0], spans[i + 1][1]) for i in (0, 2, 4)]
+    assert aligned(logits, ("今天", "天气", "很好。"), CHINESE) == expected
+
+
+@pytest.mark.parametrize(
+    "tokens",
+    [
+        [*"我们去公园ok。"],
+        ["▁", "▁我们", "公园", *"我们去公园ok"],
+        ["▁", "▁ok", "去", *(f"<0x{byte:02X}>" for byte in range(256))],
+        ["##k", *"我们去公园o"],
+    ],
+    ids=["characters", "pieces", "bytes", "wordpiece"],
+)
+def test_each_han_character_is_a_word(tokens):
+    vocabulary = Vocabulary(["<pad>", *tokens])
+    logits, spans = speak("我们去公园ok", vocabulary)
+    words = align_transcript(logits, "「我们去」公园OK\uff01", vocabulary)
+    assert [word.text for word in words] == ["「我", "们", "去」", "公", "园", "OK\uff01"]
+    assert spans_of(words) == spans
+
+
+def test_a_symbol_that_is_a_token_is_spelt():
+    vocabulary = Vocabulary(["_", " ", *string.ascii_lowercase, "&", "|", "%", "5"])
+    logits, spans = speak("salt & pepper | 5%", vocabulary)
+    words = align_transcript(logits, "Salt & pepper | 5%", vocabulary)
+    assert spans_of(words) == spans
+    assert min(word.score for word in words) > 0.99
+
+
+@pytest.mark.parametrize("spoken", ["no, i thank you!", "no i thank you", "no! i, thank you"])
+def test_a_word_has_the_frames_of_the_marks_that_were_emitted(spoken):
+    vocabulary = Vocabulary(["_", "|", ",", "!", *string.ascii_lowercase])
+    logits, spans = speak(spoken, vocabulary)
+    words = align_transcript(logits, "No, I, thank you!", vocabulary)
+    assert [word.start for word in words] == [start for start, _ in spans]
+    assert spans_of(words)[1:] == spans[1:]
+    assert (words[0].end == spans[0][1]) == ("no!" not in spoken)
+    assert min(word.score for word in words) > 0.99
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        "[00:49]",
+        "(1:02:03)",
+        "0:49\n",
+        "12\r\n00:00:49,000 --> 00:00:52,500\r\n",
+        "ANN:",
+        ">> Dr. Ann Lee:",
+        "Speaker 2:",
+        "[00:49] SPEAKER_01:",
+        "Ann (00:49):",
+        "Ann Lee  0:00:49\n",
+        "张三\uff1a",
+        "[door slams]",
+    ],
+)
+def test_time_stamps_and_speakers_take_no_speech(label):
+    logits, spans = speak("thank you ann um and so we begin today")
+    found = aligned(logits, f"Thank you, Ann.\n{label} We begin today.")
+    assert (found[:3], set(found[3:-3]), found[-3:]) == (spans[:3], {None}, spans[-3:])
+
+
+def test_what_only_looks_like_a_stamp_or_a_speaker_is_spoken():
+    logits, spans = speak("chapter two we meet at ten thirty sharp")
+    found = aligned(logits, "[00:49] Chapter 2: We meet at\n10:30 sharp")
+    assert found == [None, *spans[:5], (spans[5][0], spans[6][1]), spans[7]]
+    assert aligned(logits, "[00:49]we meet") == spans[2:4]
+
+
+def one_hot(path, vocabulary):
+    return 14 * np.eye(len(vocabulary), dtype=np.float32)[path]
