@@ -1,8 +1,6 @@
 """The forward pass of wav2vec 2.0 Base with a CTC head (Baevski et al., 2020), in plain JAX."""
 
-import json
 import math
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -22,14 +20,14 @@ Weights = dict[str, jax.Array]
 
 def load() -> tuple[Weights, jax_miops.Vocabulary]:
     """Downloads 360 MB the first time."""
-    tokens = json.loads(Path(hf_hub_download(REPOSITORY, "vocab.json")).read_text())
+    vocabulary = jax_miops.Vocabulary.load(hf_hub_download(REPOSITORY, "vocab.json"))
     stored = load_file(hf_hub_download(REPOSITORY, "model.safetensors"))
     weights = {name.removeprefix("wav2vec2."): array for name, array in stored.items()}
     # Stacked, the layers are one loop to compile.
     for name in _under(weights, "encoder.layers.0"):
         layers = [weights.pop(f"encoder.layers.{i}.{name}") for i in range(LAYERS)]
         weights[f"layers.{name}"] = np.stack(layers)
-    return jax.device_put(weights), jax_miops.Vocabulary(tokens)
+    return jax.device_put(weights), vocabulary
 
 
 def count_frames(samples: int) -> int:

@@ -76,6 +76,20 @@ def test_pickled_hypotheses_words_and_vocabularies():
     assert unpickled("vocabulary", 2).encode("A b")[0].tolist() == [2, 1, 3]
 
 
+def test_a_pickled_vocabulary_keeps_the_blank_and_delimiter_that_it_had():
+    vocabulary = unpickled("vocabulary_defaults", 2)
+    assert vocabulary == jax_miops.Vocabulary(["a", "b", "|", " ", "[PAD]"], blank=0, delimiter="|")
+    assert vocabulary.decode([0, 1, 2, 1]) == "b b"
+
+
+def test_a_pickled_vocabulary_keeps_its_tokenizer():
+    vocabulary = unpickled("vocabulary", 3)
+    assert (vocabulary.blank, vocabulary.decode([1, 2, 6, 0])) == (7, "abc?")
+    assert vocabulary.markers == {"?", "<blank>"}
+    pytest.importorskip("tokenizers")
+    assert vocabulary.encode("abc")[0].tolist() == [1, 2, 6]  # The longest match is "ab", "c".
+
+
 @pytest.mark.parametrize("api", ["linen", "nnx"])
 def test_pickled_layers(api, request):
     key, x = jax.random.key(0), np.ones((2, 9), np.float32)

@@ -118,7 +118,11 @@ class Alphabet:
         self.characters = frozenset("".join([*tokens, *spare])) - {" "}
         self.has_bytes = any(map(_LONE_BYTE.match, self.characters))
 
-        letters = {token for token in tokens if _has_other_case(token)}
+        # Single letters tell the case best: a model in capitals may have a token "sil".
+        sources = tokens, "".join(tokens), self.characters
+        letters = next(
+            filter(None, (set(filter(_has_other_case, each)) for each in sources)), set()
+        )
         has_upper, has_lower = any(map(str.isupper, letters)), any(map(str.islower, letters))
         self.has_both_cases = has_upper and has_lower
         self._has_one_case = has_upper != has_lower
@@ -132,6 +136,8 @@ class Alphabet:
 
         # Folding would make "ss" of "ß", which this vocabulary tells apart.
         unfolded = {each for each in self.characters if _folds_to_several(each)}
+        if self.has_bytes:  # Nor can what is spelt in bytes be folded.
+            unfolded |= {"ß", "ς"} - self.characters
         self._has_sharp_s = "ß" in unfolded
         self._kept = markers | unfolded - {"ẞ"}
         self._kept_starts = {each[0] for each in self._kept}
@@ -143,7 +149,7 @@ class Alphabet:
 
         Tokens that are bytes cannot be decomposed, so a vocabulary that has any composes instead.
         """
-        return self._outside_kept(text, self._folded if self._has_one_case else self._unified)
+        return self._outside_kept(text, self._folded if self._has_one_case else self._in_form)
 
     def caseless(self, text: str) -> str:
         """As `normal`, and in lower case if the vocabulary has both."""
@@ -154,6 +160,10 @@ class Alphabet:
     def in_case(self, text: str) -> str:
         """As it is written in the vocabulary's case, if that has only one: with a final sigma."""
         return self._outside_kept(text, self._recased) if self._has_one_case else text
+
+    def in_form(self, text: str) -> str:
+        """As `normal`, with its case left alone."""
+        return self._outside_kept(text, self._in_form)
 
     def _outside_kept(self, text: str, change: Callable[[str], str]) -> str:
         if self._has_sharp_s and change == self._folded:
@@ -176,9 +186,9 @@ class Alphabet:
     def _folded(self, text: str) -> str:
         text = self._recased(text)
         # A sigma's lower case depends on its place in the word, which a token does not know.
-        return self._unified(text if self._is_upper or text.isascii() else text.casefold())
+        return self._in_form(text if self._is_upper or text.isascii() else text.casefold())
 
-    def _unified(self, text: str) -> str:
+    def _in_form(self, text: str) -> str:
         if text.isascii():
             return text
         if self.has_bytes:

@@ -39,13 +39,19 @@ def named_blank(tokens: Sequence[str]) -> int | None:
     return None
 
 
+def is_named_blank(token: str) -> bool:
+    return _BLANK.fullmatch(token) is not None
+
+
+def may_be_blank(token: str) -> bool:
+    """Unless it is plainly text, or the unknown token."""
+    has_job = token == "<space>" or _UNKNOWN.fullmatch(token) is not None
+    return token in _BARE_BLANKS or (looks_like_marker(token) and not has_job)
+
+
 def find_blank(tokens: Sequence[str]) -> int:
-    """Class 0, unless that has another job. fairseq's blank is `<s>`, though it has a `<pad>`."""
-    first = tokens[0]
-    is_text = not looks_like_marker(first) and first not in _BARE_BLANKS
-    if is_text or first == "<space>" or _UNKNOWN.fullmatch(first):
-        return named_blank(tokens) or 0
-    return 0
+    """Class 0 comes first, as fairseq's blank is `<s>` although it has a `<pad>`."""
+    return 0 if may_be_blank(tokens[0]) else named_blank(tokens) or 0
 
 
 def find_delimiter(tokens: Collection[str]) -> str:

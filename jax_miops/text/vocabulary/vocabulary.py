@@ -4,16 +4,17 @@ import dataclasses
 import functools
 import hashlib
 import json
-import re
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from jax.typing import ArrayLike
 
 from jax_miops._core import arguments as common
 from jax_miops.ops.ctc_align import ctc_spans
-from jax_miops.text.vocabulary import conventions, spelling
+from jax_miops.text.vocabulary import conventions, files, spelling, tokenizer
 from jax_miops.text.vocabulary.word_times import Word, words_of
 from jax_miops.text.words import Alphabet
 
@@ -39,6 +40,7 @@ class Vocabulary:
     blank: int
     delimiter: str | None
     special_tokens: tuple[str, ...] = ()  # Those that a tokenizer's files name.
+    tokenizer_file: tuple[str, bytes] | None = None  # Its library, and its content.
 
     def __init__(
         self,
@@ -51,6 +53,43 @@ class Vocabulary:
         blank = _as_blank(blank, in_order)
         delimiter = _as_delimiter(delimiter, in_order[:blank] + in_order[blank + 1 :])
         vars(self).update(tokens=in_order, blank=blank, delimiter=delimiter)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        blank: int | str | None = None,
+        language: str | None = None,
+    ) -> Self:
+        """Reads the vocabulary that a model ships, with its blank and its delimiter.
+
+        Args:
+          path: A `tokenizer.json`, a `vocab.json`, a SentencePiece `.model`, a `tokens.txt` with a
+            token and its class on each line, or a folder that holds one. A folder's configuration
+            files are read too.
+          blank: A class or a token. If the files name none, the default is a new last class.
+          language: Picks one of the vocabularies that MMS nests in one file.
+
+        Raises:
+          ImportError: If it needs `tokenizers` or `sentencepiece`, which are the extra `text`.
+          ValueError: If a file is malformed.
+        """
+        try:
+            shipped = files.read(Path(path), language)
+            tokens, blank = files.tokens_and_blank(shipped, blank)
+            vocabulary = cls(tokens, blank=blank)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+        delimiter = vocabulary.delimiter if shipped.delimiter == "auto" else shipped.delimiter
+        special = set(filter(str.strip, shipped.special_tokens)).intersection(tokens)
+        vars(vocabulary).update(
+            delimiter=delimiter,
+            special_tokens=tuple(sorted(special - {delimiter})),
+            tokenizer_file=shipped.source,
+            _tokenizer=shipped.tokenizer,
+        )
+        return vocabulary
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -81,7 +120,8 @@ class Vocabulary:
     def encode(self, texts: str | Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
         """`(labels, lengths)` of a string or a list of them, padded with -1.
 
-        It takes the longest token that fits. A character with no token is a `ValueError`.
+        A loaded tokenizer gives its own pieces. Otherwise it takes the longest token that fits.
+        A character with no token is a `ValueError`.
         """
         if isinstance(texts, str):
             row = self.spell(texts)
@@ -125,10 +165,12 @@ class Vocabulary:
     @functools.cached_property
     def alphabet(self) -> Alphabet:
         # There is a byte token for "A" even if the model was trained in lower case.
-        pairs = zip(self.tokens, self.texts, strict=True)
-        spare = [text for token, text in pairs if conventions.is_byte(token)]
-        pairs = zip(self.tokens, self.texts, strict=True)
-        own = [text for token, text in pairs if not conventions.is_byte(token)]
+        own, spare = [], []
+        for token, text in zip(self.tokens, self.texts, strict=True):
+            if conventions.is_byte(token):
+                spare.append(text)
+            else:
+                own.append(text)
         return Alphabet(own, self.markers, spare)
 
     @property
@@ -149,47 +191,28 @@ class Vocabulary:
         """One row of `encode`."""
         if not isinstance(text, str):
             raise TypeError(f"a text must be a string, got {type(text).__name__}")
-        text = self.alphabet.in_case(self._with_spaces(text.removeprefix("\N{BYTE ORDER MARK}")))
-        runs = spelling.runs_of(text, self.delimiter, self.markers)
-        return [label for run in runs for label in self._spell_run(run)]
-
-    def _with_spaces(self, text: str) -> str:
-        """A delimiter in a text is a space. "Ġ" and "##" are only ever text there."""
-        if not self.delimiter or self.delimiter in (conventions.BYTE_LEVEL, conventions.WORDPIECE):
-            return text
-        if self.delimiter not in text:
-            return text
-        kept = [re.escape(marker) for marker in self.markers if self.delimiter in marker]
-        pattern = "|".join([*kept, re.escape(self.delimiter)])
-        return re.sub(pattern, lambda found: " " if found[0] == self.delimiter else found[0], text)
-
-    def _spell_run(self, run: str) -> list[int]:
-        try:
-            return self._speller.spell(run)
-        except ValueError as error:
-            try:  # The tokens may be in another Unicode form than the text.
-                return self._normal_speller.spell(self.alphabet.normal(run))
-            except ValueError:
-                raise error from None
+        return self._speller.spell(text.removeprefix("\N{BYTE ORDER MARK}"))
 
     @functools.cached_property
-    def _spellings(self) -> list[tuple[int, str]]:
-        """With byte tokens last, so that a letter is spelt by its own token."""
-        texts = map(str.strip, self.texts) if self.delimiter is None else self.texts
-        return sorted(enumerate(texts), key=lambda each: conventions.is_byte(self.tokens[each[0]]))
+    def _speller(self) -> spelling.ByTokens | spelling.ByTokenizer:
+        if self._tokenizer is None:
+            return spelling.ByTokens(self.tokens, self.texts, self.delimiter, self.alphabet)
+        return spelling.ByTokenizer(self._tokenizer, self.texts, self.blank, self.alphabet)
 
     @functools.cached_property
-    def _speller(self) -> spelling.Speller:
-        return spelling.Speller(self._spellings)
-
-    @functools.cached_property
-    def _normal_speller(self) -> spelling.Speller:
-        return spelling.Speller((i, self.alphabet.normal(text)) for i, text in self._spellings)
+    def _tokenizer(self) -> tokenizer.Tokenizer | None:
+        """Made on first use, so that an unpickled vocabulary decodes without the library."""
+        if self.tokenizer_file is None:
+            return None
+        library, source = self.tokenizer_file
+        return tokenizer.BY_LIBRARY[library](source)
 
     @functools.cached_property
     def _digest(self) -> bytes:
         """`jit` hashes and compares a vocabulary at each call, and it may have 250,000 tokens."""
-        return hashlib.sha256(json.dumps(self.__getstate__()).encode()).digest()
+        fields = json.dumps([self.tokens, self.blank, self.delimiter, self.special_tokens])
+        source = self.tokenizer_file[1] if self.tokenizer_file else b""
+        return hashlib.sha256(fields.encode() + source).digest()
 
     def _check_classes(self, name: str, labels: np.ndarray) -> None:
         if labels.size > 0 and labels.max() >= len(self):
