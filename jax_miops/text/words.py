@@ -3,7 +3,7 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 DOTLESS_I, DOTTED_CAPITAL_I = "\u0131", "\u0130"
 # An alphabet with more letters than this, in one case, serves many languages and is not Turkish.
@@ -107,22 +107,19 @@ class Alphabet:
     Args:
       texts: What each token adds to a text. A byte that is no whole character is a lone surrogate.
       markers: Those that are not made of letters, such as `<unk>`.
-      spare: The texts of tokens such as `<0x41>`, which say nothing of the case.
+      spare: The texts of tokens such as `<0x41>`, which tell the case only if no others do.
     """
 
     def __init__(
-        self, texts: Iterable[str], markers: frozenset[str] = frozenset(), spare: Iterable[str] = ()
+        self, texts: Iterable[str], markers: frozenset[str] = frozenset(), spare: Sequence[str] = ()
     ) -> None:
         tokens = {text.strip() for text in texts} - markers - {""}
         self.markers = markers
         self.characters = frozenset("".join([*tokens, *spare])) - {" "}
         self.has_bytes = any(map(_LONE_BYTE.match, self.characters))
 
-        # Single letters tell the case best: a model in capitals may have a token "sil".
-        sources = tokens, "".join(tokens), self.characters
-        letters = next(
-            filter(None, (set(filter(_has_other_case, each)) for each in sources)), set()
-        )
+        # Only single letters tell the case: a model in capitals may have a token "sil".
+        letters = set(filter(_has_other_case, tokens)) or set(filter(_has_other_case, spare))
         has_upper, has_lower = any(map(str.isupper, letters)), any(map(str.islower, letters))
         self.has_both_cases = has_upper and has_lower
         self._has_one_case = has_upper != has_lower
@@ -191,6 +188,8 @@ class Alphabet:
     def _in_form(self, text: str) -> str:
         if text.isascii():
             return text
+        if "\u2019" in self.characters:  # A model that has both apostrophes may write either.
+            text = text.replace("\u2019", "'")
         if self.has_bytes:
             return unicodedata.normalize("NFC", text)
         text = unicodedata.normalize("NFD", text)

@@ -84,7 +84,7 @@ def test_a_table_of_tokens(tmp_path, start, space, end):
         ("tokens.txt", b"<blk> 0\na 0\n", "line 2 gives class 0 a second token"),
         ("tokens.txt", b"<blk> 0\na 2\n", "no line has 1"),
         ("tokens.txt", "é 0".encode("latin-1"), "not UTF-8"),
-        ("tokens.txt", b"", "from 1 to .* classes, but has 0"),
+        ("tokens.txt", b"", "holds no tokens"),
         ("vocab.json", b'{"a": 0', "vocab.json is not JSON"),
         ("vocab.json", b"[1]", "must hold a JSON object"),
         ("vocab.json", b'{"a": "0"}', "class of 'a' must be a whole number"),

@@ -37,6 +37,7 @@ def test_words_for_counting_errors():
     [
         ("aé", "É", "e\u0301", True, True),
         ("aA", "É", "e\u0301", False, True),
+        ("a'\u2019", "a'a", "a\u2019a", True, True),
         ("aß", "maße", "masse", False, False),
         ("Aß", "maße", "MAẞE", True, True),
         ("a", "maße", "masse", True, True),

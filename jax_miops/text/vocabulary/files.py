@@ -58,7 +58,9 @@ def read(path: Path, language: str | None) -> Shipped:
 
 def tokens_and_blank(shipped: Shipped, blank: int | str | None) -> tuple[list[str], int | str]:
     """The token of every class, with markers for those that the files leave out."""
-    known = max(shipped.tokens, default=-1) + 1
+    if not shipped.tokens:
+        raise ValueError("it holds no tokens")
+    known = max(shipped.tokens) + 1
     classes = known if shipped.classes is None else shipped.classes
     if not (isinstance(classes, int) and 0 < classes <= MAX_CLASSES):
         raise ValueError(f"it must have from 1 to {MAX_CLASSES} classes, but has {classes!r}")
