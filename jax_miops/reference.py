@@ -1,6 +1,7 @@
 """Every op in plain jnp, with the same signatures, masks and edge cases.
 
 These are the test oracles and the fallback. Beam search alone is plain Python, behind a callback.
+They accept `implementation`, and it changes nothing.
 """
 
 import sys

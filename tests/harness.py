@@ -1,13 +1,14 @@
 """Ways to run an op and its oracle."""
 
 import collections
+import functools
+import inspect
 import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,6 @@ import numpy as np
 import pytest
 
 import jax_miops
-from jax_miops._core import batches
 
 ROOT = Path(__file__).parent.parent
 CPU_MODULE = sys.modules["jax_miops._cpu"]
@@ -31,11 +31,26 @@ def targets_in(text):
     return re.findall(r'(?:custom_call @|custom_call_target=")(miops_\w+)', text)
 
 
-def on_kernels(function, *arguments):
-    """Runs `function(jax_miops, *arguments)`, and checks that kernels did it, repeatably."""
-    # Many short examples still reach the kernels in symbolic shapes and in older exports.
-    with mock.patch.object(batches, "MANY_EXAMPLES", np.inf):
-        compiled = jax.jit(lambda *xs: function(jax_miops, *xs)).lower(*arguments).compile()
+class Forced:
+    """`jax_miops`, with an `implementation` for each call that names none."""
+
+    def __init__(self, implementation):
+        self.implementation = implementation
+
+    def __getattr__(self, name):
+        found = getattr(jax_miops, name)
+        if inspect.isfunction(found) and "implementation" in inspect.signature(found).parameters:
+            return functools.partial(found, implementation=self.implementation)
+        return found
+
+
+def on_kernels(function, *arguments, implementation="kernel"):
+    """Runs `function(ops, *arguments)`, and checks that kernels did it, repeatably.
+
+    "auto" is for calls in which a part is XLA's by design, such as fused dropout.
+    """
+    ops = Forced(implementation)
+    compiled = jax.jit(lambda *xs: function(ops, *xs)).lower(*arguments).compile()
     targets = targets_in(compiled.as_text())
     assert targets, "no kernel ran"
     assert not getattr(function, "has_gradient", False) or any(t.endswith("_bwd") for t in targets)

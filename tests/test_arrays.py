@@ -83,3 +83,20 @@ def test_a_symbolic_size_may_be_zero_when_the_program_runs(op):
     arguments = (*(x[:1] for x in (X, *op.batched)), *op.shared)
     expected = jax.jit(step, static_argnums=0)(jax_miops.reference, *arguments)
     assert_trees_close(export(*specs, *op.shared).call(*arguments), expected)
+
+
+@both
+@pytest.mark.parametrize("generator", ["philox", "threefry"])
+@pytest.mark.parametrize("kind", [jnp.bfloat16, jnp.float16, jnp.float32, jnp.float8_e4m3fn])
+def test_a_rate_of_any_float_type(ops, generator, kind):
+    def drop(rate):
+        mask = ops.dropout_mask(KEY, (64,), rate, generator=generator)
+        x = np.ones(64, np.float32)
+        return ops.dropout(KEY, x, rate, generator=generator), ops.masked_dropout(x, mask, rate)
+
+    rate = kind(0.3)
+    expected = jax.jit(drop)(rate)[0]
+    assert np.unique(expected).tolist() == pytest.approx([0, 1 / (1 - float(rate))])
+    for given in (rate, np.asarray(rate), np.asarray(rate)[()]):
+        for actual in drop(given):
+            assert_same_bits(actual, expected)

@@ -40,7 +40,7 @@ def test_each_block_of_the_training_step_calls_every_op():
 CRASH = """
 import os, signal, sys, jax_miops
 from jax_miops.driver.main import main
-jax_miops.cat = lambda *arguments: os.kill(os.getpid(), signal.SIGSEGV)
+jax_miops.cat = lambda *arguments, **options: os.kill(os.getpid(), signal.SIGSEGV)
 sys.exit(main(["check"]))
 """
 

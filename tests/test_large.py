@@ -72,7 +72,7 @@ def test_soft_margin():
     total, gradient = jax.value_and_grad(jax_miops.soft_margin_loss)(x, -1, reduction="sum")
     np.testing.assert_allclose(total, SIZE * np.log1p(np.exp(0.5)), rtol=3e-7)
     assert gradient.min() == gradient.max() == jnp.bfloat16(1 / (1 + np.exp(-0.5)))
-    losses = jax_miops.soft_margin_loss(x, 0, reduction="none")
+    losses = jax_miops.soft_margin_loss(x, 1e-30, reduction="none")
     assert losses.min() == losses.max() == jnp.bfloat16(np.log(2))
 
 

@@ -9,11 +9,11 @@ import jax
 import jax.extend.backend
 import jax.numpy as jnp
 import pytest
-from harness import normal, targets_in
+from harness import Forced, normal, targets_in
 from op_table import OPS, assert_trees_close
 
 import jax_miops
-from jax_miops._core import native, primitive
+from jax_miops._core import implementation, native
 
 
 def lower(name, platform):
@@ -31,7 +31,7 @@ def without_kernels(monkeypatch):
     def remove(platform, reason):
         monkeypatch.delitem(native.modules, platform, raising=False)
         monkeypatch.setitem(native.failures, platform, reason)
-        primitive._warn_of_fallback.cache_clear()
+        implementation._warn_of_fallback.cache_clear()
         jax.clear_caches()
 
     yield remove
@@ -70,6 +70,13 @@ def test_a_gpu_without_kernels_gets_the_reference_and_one_warning(platform, with
             assert not targets_in(lower(name, platform).as_text())
     (warning,) = (str(each.message) for each in caught if "jax_miops" in str(each.message))
     assert re.search(f"the loader's error.*MIOPS_{platform.upper()}=ON pip install", warning)
+
+
+def test_a_forced_kernel_on_a_gpu_without_kernels_is_an_error(without_kernels):
+    without_kernels("rocm", "the loader's error")
+    traced = jax.jit(lambda x: jax_miops.cat([x, x], implementation="kernel")).trace(jnp.ones(2))
+    with pytest.raises(ValueError, match=r"no rocm kernels: the loader's error.*MIOPS_ROCM=ON"):
+        traced.lower(lowering_platforms=("rocm",))
 
 
 def test_other_platforms_get_the_reference_quietly():
@@ -145,6 +152,8 @@ def test_shapes_on_which_xla_is_quicker_get_its_code(device, function, for_xla, 
             traced = jax.jit(functools.partial(function, jax_miops)).trace(*arrays)
             text = traced.lower(lowering_platforms=(platform,)).as_text()
             assert bool(targets_in(text)) == (shapes is for_kernel)
+            forced = jax.jit(functools.partial(function, Forced("kernel"))).trace(*arrays)
+            assert targets_in(forced.lower(lowering_platforms=(platform,)).as_text())
     arrays = [normal(seed, shape) for seed, shape in enumerate(for_xla)]
     runs = (jax.jit(functools.partial(function, ops)) for ops in (jax_miops, jax_miops.reference))
     assert_trees_close(*(run(*arrays) for run in runs))

@@ -18,7 +18,7 @@ UNMAPPED = {
     "ctc_align": lambda ops, x, labels: ops.ctc_align(x, labels).log_probs,
     "ctc_greedy_decode": lambda ops, x, labels: ops.ctc_greedy_decode(x, labels[:, 0]).labels,
     "soft_margin_loss": lambda ops, x, labels: ops.soft_margin_loss(
-        x, labels[:, :1, None] - 4, reduction="none"
+        x, labels[:, :1, None] - 4.5, reduction="none"
     ),
     "cat": lambda ops, x, labels: ops.cat(
         [x, jnp.broadcast_to(labels[:, :1, None], x[:, :1].shape)], 1

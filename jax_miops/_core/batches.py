@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import ParamSpec, TypeVar
 
 import jax
@@ -35,8 +35,8 @@ class Operands(dict[str, Role]):
     def roles(self, count: int) -> list[Role]:
         return [self[name] for name in self.names(count)]
 
-    def positions(self, name: str | None, count: int) -> list[int]:
-        return [i for i, each in enumerate(self.names(count)) if each == name]
+    def positions(self, names: Collection[str], count: int) -> list[int]:
+        return [i for i, name in enumerate(self.names(count)) if name in names]
 
 
 def full_shape(arrays: Iterable[Shaped], rank: int) -> Shape:
@@ -58,6 +58,11 @@ def are_many_and_short(shape: Shape, rank: int, most_elements: int) -> bool:
 def with_leading_axes(array: jax.Array, leading: Shape) -> jax.Array:
     """Broadcasts an operand to all the examples. For jnp code, in which XLA makes no copy."""
     return jnp.broadcast_to(array, (*leading, *array.shape[len(leading) :]))
+
+
+def with_trailing_axes(array: jax.Array, rank: int) -> jax.Array:
+    """Lets a value for each example broadcast over that example's elements."""
+    return array.reshape(array.shape + (1,) * (rank - array.ndim))
 
 
 def sum_to_shape(array: jax.Array, shape: Shape) -> jax.Array:

@@ -38,6 +38,8 @@ class Target(NamedTuple):
     roles: Sequence[Role]  # Of its first operands. Any others are batched.
     module: ModuleType  # The platform's kernels, which know their own scratch sizes.
     devices: int  # How many the program is split over.
+    # A call may leave a hint here for the program's later calls. No result may depend on one.
+    notes: set[object]
 
     @property
     def is_gpu(self) -> bool:

@@ -4,21 +4,24 @@ import dataclasses
 import functools
 import itertools
 import math
-import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Protocol, cast, dataclass_transform
+from typing import Any, ClassVar, Protocol, TypeVar, cast, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn, Primitive
+from jax.extend.core import JaxprEqn, Literal, Primitive
 from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from jax_miops._core import native
 from jax_miops._core.batches import Operands, Role, sum_to_shape
 from jax_miops._core.custom_call import Target, result_avals
+from jax_miops._core.implementation import Implementation, runs_kernel
 from jax_miops._core.types import AnyArray, Result
+
+Sibling = TypeVar("Sibling", bound="Kernel")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -36,22 +39,29 @@ class Kernel(_Options):
 
     target: ClassVar[str]
     operands: ClassVar[Operands]
-    # The operand in which it is linear, if there is one. It then overrides `transpose` too.
-    linear_in: ClassVar[str | None] = None
+    # The operands in which it is linear, taken together. For a gradient, those are the cotangents.
+    linear_in: ClassVar[tuple[str, ...]] = ()
     _primitive: ClassVar[Primitive]
 
     # How many leading axes of the operands and results are examples. `vmap` adds one in front.
     batch_rank: int = 0
+    implementation: Implementation = "auto"
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "target" in vars(cls):
             cls._primitive = _new_primitive(cls.target)
-        if "alone" in vars(cls):
-            partial_eval.dce_rules[cls._primitive] = _without_unused_results
+        if "simplified" in vars(cls):
+            partial_eval.dce_rules[cls._primitive] = _simplify
 
     def __call__(self, *operands: AnyArray) -> list[jax.Array]:
         return self._primitive.bind(*operands, kernel=self)
+
+    def sibling(self, kind: type[Sibling], **changes: Any) -> Sibling:
+        """A kernel of another kind, with the options that it has in common with this one."""
+        names = {field.name for field in dataclasses.fields(kind)}
+        common = {name: value for name, value in vars(self).items() if name in names}
+        return kind(**common | changes)
 
     def results(self, *operands: Any, **_: Any) -> Sequence[Result]:
         """The shape and dtype of each result."""
@@ -60,6 +70,10 @@ class Kernel(_Options):
     def call(self, target: Target, *operands: Any, **_: Any) -> Sequence[jax.Array]:
         """Makes the custom call."""
         raise NotImplementedError
+
+    def suits_xla(self, target: Target, *operands: Any, **_: Any) -> bool:
+        """Whether the twin is quicker on operands of these shapes and dtypes."""
+        return False
 
     def twin(self, *operands: Any, **_: Any) -> Sequence[jax.Array]:
         """The same in jnp, for second derivatives and for platforms with no kernel.
@@ -71,14 +85,22 @@ class Kernel(_Options):
     def transpose(self, *cotangents_and_operands: Any, **_: Any) -> Sequence[jax.Array]:
         """From a list of the results' cotangents, and the operands, to the linear ones' cotangents.
 
-        Of a linear operand it may read only the shape and dtype.
+        Of a linear operand it may read only the shape and dtype. Forward mode calls this, and by
+        default runs on the twin.
         """
-        raise NotImplementedError
+        cotangents, *operands = cotangents_and_operands
+        linear = self.operands.positions(self.linear_in, len(operands))
 
-    def alone(self, result: int) -> "Kernel":
-        """A kernel that does two jobs in one pass names here the one that does each by itself.
+        def of_linear(*values: jax.Array) -> list[jax.Array]:
+            return list(self.twin(*replaced(operands, dict(zip(linear, values, strict=True)))))
 
-        That one runs in its place if a program uses one result, on the operands that it names.
+        results, pull_back = jax.vjp(of_linear, *(ad.zeros_like_aval(operands[i]) for i in linear))
+        return pull_back(cotangents[: len(results)])
+
+    def simplified(self, used: Sequence[bool], literals: Mapping[str, float]) -> "Kernel":
+        """A kernel to run in its place, given the results that a program uses and any literals.
+
+        That one gets the operands that it names, and returns only the results that are used.
         """
         raise NotImplementedError
 
@@ -105,7 +127,7 @@ def _new_primitive(name: str) -> Primitive:
     primitive.multiple_results = True
     primitive.def_impl(_evaluate)
     primitive.def_abstract_eval(_abstract_eval)
-    mlir.register_lowering(primitive, mlir.lower_fun(_fallback))
+    mlir.register_lowering(primitive, functools.partial(_lower, None))
     for platform in (*native.modules, *native.failures):
         mlir.register_lowering(primitive, functools.partial(_lower, platform), platform=platform)
     batching.fancy_primitive_batchers[primitive] = _batch
@@ -142,18 +164,27 @@ def _fallback(*operands: jax.Array, kernel: Kernel) -> list[jax.Array]:
     return [*values, *(jnp.zeros(*result) for result in unused)]
 
 
+# For each program that is being lowered: see `Target.notes`.
+_notes: weakref.WeakKeyDictionary[ir.Module, set[object]] = weakref.WeakKeyDictionary()
+
+
 def _lower(
-    platform: str, ctx: mlir.LoweringRuleContext, *operands: ir.Value, kernel: Kernel
+    platform: str | None, ctx: mlir.LoweringRuleContext, *operands: ir.Value, kernel: Kernel
 ) -> Sequence[ir.Value]:
-    function: Callable[..., Sequence[jax.Array]] = functools.partial(_fallback, kernel=kernel)
-    first_arrays = cast(list[ShapedArray], [ctx.avals_in[0], ctx.avals_out[0]])
-    if platform not in native.modules:
-        _warn_of_fallback(platform)
-    elif all(array.size != 0 for array in first_arrays):
+    def target() -> Target:
         roles = kernel.operands.roles(len(operands))
-        target = Target(kernel.target, roles, native.modules[platform], _device_count(ctx))
-        function = functools.partial(kernel.call, target)
-    return mlir.lower_fun(function)(ctx, *operands)
+        notes = _notes.setdefault(ctx.module_context.module, set())
+        module = native.modules[cast(str, platform)]
+        return Target(kernel.target, roles, module, _device_count(ctx), notes)
+
+    def suits_xla() -> bool:
+        return kernel.suits_xla(target(), *ctx.avals_in)
+
+    first_arrays = cast(list[ShapedArray], [ctx.avals_in[0], ctx.avals_out[0]])
+    has_work = all(array.size != 0 for array in first_arrays)
+    if runs_kernel(kernel.implementation, platform, suits_xla) and has_work:
+        return mlir.lower_fun(functools.partial(kernel.call, target()))(ctx, *operands)
+    return mlir.lower_fun(functools.partial(_fallback, kernel=kernel))(ctx, *operands)
 
 
 def _device_count(ctx: mlir.LoweringRuleContext) -> int:
@@ -163,29 +194,25 @@ def _device_count(ctx: mlir.LoweringRuleContext) -> int:
     return math.prod(n for axis, n in context.mesh.shape.items() if axis not in context.manual_axes)
 
 
-@functools.cache
-def _warn_of_fallback(platform: str) -> None:
-    warnings.warn(
-        f"jax_miops has no {platform} kernels, so it is using its slower jnp reference: "
-        f"{native.failures[platform]}. {native.build_advice(platform)}",
-        RuntimeWarning,
-        stacklevel=1,
-    )
-
-
-def _without_unused_results(used: list[bool], *others: Any) -> tuple[list[bool], JaxprEqn | None]:
+def _simplify(used: list[bool], *others: Any) -> tuple[list[bool], JaxprEqn | None]:
+    """JAX's rule for removing dead code."""
     equation: JaxprEqn = others[-1]  # Newer versions of JAX pass more before it.
-    count = len(equation.invars)
-    if all(used) or not any(used):
-        return [any(used)] * count, equation if any(used) else None
-    both, result = equation.params["kernel"], used.index(True)
-    kernel = both.alone(result)
-    is_read = [name in kernel.operands for name in both.operands.names(count)]
+    if not any(used):
+        return [False] * len(equation.invars), None
+    original = equation.params["kernel"]
+    names = original.operands.names(len(equation.invars))
+    literals = {
+        name: float(operand.val)
+        for name, operand in zip(names, equation.invars, strict=True)
+        if isinstance(operand, Literal) and jax.typeof(operand.val).ndim == 0
+    }
+    kernel = original.simplified(used, literals)
+    is_read = [name in kernel.operands for name in names]
     return is_read, equation.replace(
         primitive=kernel._primitive,
         params={"kernel": kernel},
         invars=list(itertools.compress(equation.invars, is_read)),
-        outvars=[equation.outvars[result]],
+        outvars=list(itertools.compress(equation.outvars, used)),
     )
 
 

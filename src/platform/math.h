@@ -69,7 +69,7 @@ MIOPS_INLINE float ExpOfMinusAbs(float z) {
   constexpr float kLn2Low = static_cast<float>(kLn2 - kLn2High);
   const float exponent = -Min(::fabsf(z), 100.0f);  // Keeps an infinity out of the error term.
   const float power = exponent * static_cast<float>(kLog2E);
-  const float error = ::fmaf(-power, kLn2Low, ::fmaf(-power, kLn2High, exponent));
+  const float error = ::fmaf(power, -kLn2Low, ::fmaf(power, -kLn2High, exponent));
   const float rounded = Exp2(power);
   return rounded * error + rounded;
 }

@@ -6,6 +6,11 @@
 namespace miops::soft_margin {
 
 template <class Real>
+MIOPS_INLINE Real LabelOf(Real y, float zero_label) {
+  return Select<Real>(y == 0, zero_label, y);
+}
+
+template <class Real>
 MIOPS_INLINE Real LossOf(Real x, Real y) {
   const Real z = x * y;
   return Max(-z, Real{0}) + Log1pOfUnit(ExpOfMinusAbs(z));

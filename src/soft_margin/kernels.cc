@@ -57,6 +57,12 @@ void ExpandFloats(const void* operand, const Layout& layout, int64_t first, int 
   Expand(static_cast<const T*>(operand), layout, first, count, widen, values);
 }
 
+template <class Y>
+void ExpandLabels(const Problem& p, int64_t first, int count, RealOf<Y>* labels) {
+  const auto label_of = [zero = p.zero_label](Y y) { return LabelOf(Widen(y), zero); };
+  Expand(static_cast<const Y*>(p.y), p.y_layout, first, count, label_of, labels);
+}
+
 // Sets to 0 the values of those of `count` elements, from element `first` on, that are masked.
 template <class T>
 void ClearMasked(const Mask& where, int64_t first, int count, T* __restrict values) {
@@ -73,7 +79,7 @@ void FillResult(Device device, const Problem& p, const std::optional<Mask>& wher
     for (; first < end; first += kStretch) {
       const int count = static_cast<int>(Min<int64_t>(kStretch, end - first));
       RealOf<T> y[kStretch];
-      ExpandFloats<Y>(p.y, p.y_layout, first, count, y);
+      ExpandLabels<Y>(p, first, count, y);
       T* result = static_cast<T*>(p.result) + first;
       fill(first, count, static_cast<const T*>(p.x) + first, y, result);
       if (where) ClearMasked(*where, first, count, result);
@@ -88,7 +94,7 @@ void ComputeTerms(const SumProblem& p, const std::optional<Mask>& where, int64_t
   using Real = RealOf<T>;
   const T* x = static_cast<const T*>(p.elements.x) + first;
   Real y[kStretch];
-  ExpandFloats<Y>(p.elements.y, p.elements.y_layout, first, count, y);
+  ExpandLabels<Y>(p.elements, first, count, y);
   if (p.elements.result) {
     T* gradient = static_cast<T*>(p.elements.result) + first;
     for (int i = 0; i < count; ++i) {

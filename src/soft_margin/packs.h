@@ -3,6 +3,7 @@
 #pragma once
 
 #include "elementwise/tile.h"
+#include "soft_margin/arithmetic.h"
 #include "soft_margin/soft_margin.h"
 
 namespace miops::soft_margin {
@@ -39,9 +40,10 @@ struct Elements {
   Pack<T, kSize> xs;
   Pack<Y, kSize> ys;
   Pack<uint8_t, kSize> flags;  // Only with a mask.
+  float zero_label;
 
   MIOPS_DEVICE RealOf<T> x(int i) const { return Widen(xs[i]); }
-  MIOPS_DEVICE RealOf<T> y(int i) const { return Widen(ys[i]); }
+  MIOPS_DEVICE RealOf<T> y(int i) const { return LabelOf(Widen(ys[i]), zero_label); }
   MIOPS_DEVICE RealOf<T> UnlessMasked(int i, RealOf<T> value) const {
     return !kIsMasked || flags[i] != 0 ? value : 0;
   }
@@ -83,7 +85,8 @@ MIOPS_DEVICE void ForEachPack(const Problem& p, const Where& where, int64_t firs
     if constexpr (Read::kIsMasked) GatherTile<T>(where.flags, where.layout, first, flags);
     MIOPS_UNROLL
     for (int i = 0; i < kPacksPerThread; ++i) {
-      visit(Read{first + PackOffset<T>(i), kSize, xs[i], ys[i], flags[i]}, fetched[i]);
+      visit(Read{first + PackOffset<T>(i), kSize, xs[i], ys[i], flags[i], p.zero_label},
+            fetched[i]);
     }
     return;
   }
@@ -96,7 +99,7 @@ MIOPS_DEVICE void ForEachPack(const Problem& p, const Where& where, int64_t firs
     const auto ys = Gather<kSize>(y, p.y_layout, index, count);
     Pack<uint8_t, kSize> flags{};
     if constexpr (Read::kIsMasked) flags = Gather<kSize>(where.flags, where.layout, index, count);
-    visit(Read{index, count, xs, ys, flags}, fetched);
+    visit(Read{index, count, xs, ys, flags, p.zero_label}, fetched);
   }
 }
 

@@ -4,7 +4,9 @@
 // With a reduction, the gradient's target can return the loss's results too, from the same pass.
 //
 // The attributes are `reduction`, `batch_rank` and `y_axes`. `where_axes` comes with `where`, and
-// `whole_shape` with the grid. See elementwise/layout.h and elementwise/shard.h.
+// `whole_shape` with the grid. See elementwise/layout.h and elementwise/shard.h. With
+// `zero_label_is_nan`, a label of 0 gives NaN.
+#include "platform/math.h"
 #include "platform/size.h"
 #include "platform/target.h"
 #include "soft_margin/soft_margin.h"
@@ -20,6 +22,7 @@ struct Inputs {
   Layout y_layout;
   Reduction reduction;
   int batch_rank;
+  bool zero_label_is_nan;
 };
 
 Inputs ReadInputs(Call& call) {
@@ -29,7 +32,9 @@ Inputs ReadInputs(Call& call) {
           .y = y,
           .y_layout = BroadcastLayout(call, x, y, "y_axes"),
           .reduction = call.Choice("reduction", Reduction::kMean),
-          .batch_rank = ReadBatchRank(call, x)};
+          .batch_rank = ReadBatchRank(call, x),
+          .zero_label_is_nan =
+              call.HasAttribute("zero_label_is_nan") && call.Flag("zero_label_is_nan")};
 }
 
 std::optional<Mask> ReadWhere(Call& call, const Inputs& in) {
@@ -52,7 +57,8 @@ Problem ProblemOf(const Inputs& in, const Placement& placement, void* result) {
           .reduces = in.reduction != Reduction::kNone,
           // Infinite for the mean of nothing, which makes its sum of 0 a NaN.
           .weight = in.reduction == Reduction::kMean ? 1 / static_cast<double>(count) : 1,
-          .result = result};
+          .result = result,
+          .zero_label = in.zero_label_is_nan ? kNan<float> : 0};
 }
 
 int64_t SizePerExample(const Array& array, int64_t examples) {

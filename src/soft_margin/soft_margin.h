@@ -27,6 +27,7 @@ struct Problem {
   bool reduces;
   double weight;  // Of one element in the reduction.
   void* result;
+  float zero_label;  // What a label of 0 is read as: NaN, or 0 for older exports.
 };
 
 struct SumProblem {

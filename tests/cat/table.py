@@ -11,7 +11,7 @@ OPS = {
     ),
 }
 
-SIGNATURES = {"cat": "arrays, axis=0"}
+SIGNATURES = {"cat": "arrays, axis=0, *, implementation='auto'"}
 
 ERRORS = [
     (ValueError, "arrays must hold at least one", lambda ops: ops.cat([])),

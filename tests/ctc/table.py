@@ -33,7 +33,7 @@ OPS = {
 
 SIGNATURES = {
     "ctc_loss": "logits, labels, input_lengths=None, label_lengths=None, *, blank=0, "
-    "apply_softmax=True, zero_infinity=False, time_major=False"
+    "apply_softmax=True, zero_infinity=False, time_major=False, implementation='auto'"
 }
 
 ERRORS = [

@@ -10,7 +10,7 @@ OPS = {"ctc_align": Op(_align, {"miops_ctc_align"}, set(), (LABELS, INPUT_LENGTH
 
 SIGNATURES = {
     "ctc_align": "logits, labels, input_lengths=None, label_lengths=None, *, blank=0, "
-    "apply_softmax=True",
+    "apply_softmax=True, implementation='auto'",
     "ctc_spans": "path, log_probs, *, blank=0",
 }
 

@@ -9,7 +9,7 @@ def _decode(ops, x, lengths):
 
 OPS = {"ctc_greedy": Op(_decode, {"miops_ctc_greedy"}, set(), (INPUT_LENGTHS,))}
 
-SIGNATURES = {"ctc_greedy_decode": "logits, input_lengths=None, *, blank=0"}
+SIGNATURES = {"ctc_greedy_decode": "logits, input_lengths=None, *, blank=0, implementation='auto'"}
 
 ERRORS = [
     (ValueError, "input_lengths.*row 0 has 9", lambda ops: ops.ctc_greedy_decode(ZEROS, [9, 1])),

@@ -23,7 +23,8 @@ OPS = {
 }
 
 SIGNATURES = {
-    "dropout": "key, x, rate, *, broadcast_dims=(), generator='philox', fuse=False",
+    "dropout": "key, x, rate, *, broadcast_dims=(), generator='philox', fuse=False, "
+    "implementation='auto'",
     "dropout_mask": "key, shape, rate, *, generator='philox', out_sharding=None",
     "masked_dropout": "x, mask, rate",
 }

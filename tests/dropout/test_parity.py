@@ -22,6 +22,11 @@ def expected_dropout(x, mask, rate):
     return np.where(mask, x.astype(real) * (real(1) / (real(1) - real(rate))), 0).astype(x.dtype)
 
 
+def run(fuse, function, *arguments):
+    """With `fuse` a kernel draws the mask, and XLA applies it."""
+    return on_kernels(function, *arguments, implementation="auto" if fuse else "kernel")
+
+
 def check(shape, dtype=np.float32, rate=0.3, generator="philox", broadcast_dims=(), fuse=False):
     def dropout(ops, x, key):
         return ops.dropout(
@@ -31,7 +36,7 @@ def check(shape, dtype=np.float32, rate=0.3, generator="philox", broadcast_dims=
     x, cotangent = normal(0, shape, dtype), normal(1, shape, dtype)
     function = with_gradient(dropout)
     function.has_gradient = not fuse
-    value, gradient = on_kernels(function, cotangent, x, KEY)
+    value, gradient = run(fuse, function, cotangent, x, KEY)
     mask_shape = [1 if {i, i - len(shape)} & {*broadcast_dims} else n for i, n in enumerate(shape)]
     mask = reference.dropout_mask(KEY, mask_shape, rate, generator=generator)
     assert_same_bits(value, expected_dropout(x, mask, rate))
@@ -79,7 +84,7 @@ def test_each_example_of_a_vmap_has_its_own_key_and_rate(generator, fuse, shape)
     keys, x = jax.random.split(jax.random.key(0), shape[0]), normal(0, shape)
     rates = np.linspace(0.1, 0.9, shape[0], dtype=np.float32)
     for key, row, rate, actual in zip(
-        keys, x, rates, on_kernels(per_example, keys, x, rates), strict=True
+        keys, x, rates, run(fuse, per_example, keys, x, rates), strict=True
     ):
         assert_same_bits(actual, reference.dropout(key, row, rate, generator=generator))
 
@@ -115,7 +120,7 @@ def test_a_vmap_over_short_rows_that_fill_several_tasks(generator, width, fuse):
     keys, rates = jax.random.split(jax.random.key(0), rows), np.linspace(0, 0.9, rows, dtype="f")
     arrays = keys, normal(0, (rows, width)), rates
     expected = jax.jit(per_example, static_argnums=0)(reference, *arrays)
-    assert_same_bits(on_kernels(per_example, *arrays), expected)
+    assert_same_bits(run(fuse, per_example, *arrays), expected)
 
 
 @pytest.mark.parametrize(

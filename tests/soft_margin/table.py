@@ -8,6 +8,8 @@ def _soft_margin(reduction, *batched):
         return ops.soft_margin_loss(x, y, reduction=reduction, where=where)
 
     targets = {"miops_soft_margin", "miops_soft_margin_bwd"}
+    if reduction != "none":  # One pass gives the loss, and a gradient that a tangent reuses.
+        return Op(call, {"miops_soft_margin_bwd"}, set(), batched)
     return Op(call, targets, {"miops_soft_margin_bwd"}, batched)
 
 
@@ -19,9 +21,14 @@ OPS = {
     ),
 }
 
-SIGNATURES = {"soft_margin_loss": "x, y, *, reduction='mean', where=None"}
+SIGNATURES = {"soft_margin_loss": "x, y, *, reduction='mean', where=None, implementation='auto'"}
 
 ERRORS = [
+    (
+        ValueError,
+        "label of 0.*`y == 1`.*`where=y != 0`",
+        lambda ops: ops.soft_margin_loss(SMALL, [1, 0, 1]),
+    ),
     (
         ValueError,
         "reduction must be one of.*'max'",

@@ -17,7 +17,10 @@ def loss(reduction):
     def function(ops, x, y, where):
         return ops.soft_margin_loss(x, y, reduction=reduction, where=where)
 
-    return with_gradient(function)
+    def apart(ops, cotangent, *arrays):
+        return function(ops, *arrays), with_gradient(function)(ops, cotangent, *arrays)[1]
+
+    return apart
 
 
 def expected_of(reduction, x, y, where):

@@ -22,4 +22,6 @@ def layer(ops: ModuleType, key: jax.Array, x: jax.Array) -> jax.Array:
 
 
 def _cat(ops: ModuleType, cotangent: jax.Array, *parts: jax.Array) -> object:
-    return value_and_gradient(lambda parts: ops.cat(parts, 1), parts, cotangent)
+    return value_and_gradient(
+        lambda parts: ops.cat(parts, 1, implementation="kernel"), parts, cotangent
+    )

@@ -28,21 +28,20 @@ class _AlongAxis(Kernel):
     def resized(self, shape: Shape, size: int) -> Shape:
         return (*shape[: self.joined_axis], size, *shape[self.joined_axis + 1 :])
 
-    def call(self, target: Target, *operands: jax.Array) -> Sequence[jax.Array]:
-        axis = self.joined_axis
+    def suits_xla(self, target: Target, *operands: Shaped) -> bool:
         # The kernel needs the later axes whole, and we cannot tell yet whether they are sharded.
-        may_be_split = target.devices > 1 and math.prod(operands[0].shape[axis + 1 :]) != 1
-        # It also needs a copy of each part for each example, where XLA reads a part in place.
-        examples = {operand.shape[: self.batch_rank] for operand in operands}
-        if may_be_split or len(examples) > 1:
-            return self.twin(*operands)
-        return target.call(operands, self.results(*operands), {"axis": axis}, split_rank=axis)
+        return target.devices > 1 and math.prod(operands[0].shape[self.joined_axis + 1 :]) != 1
+
+    def call(self, target: Target, *operands: jax.Array) -> Sequence[jax.Array]:
+        axis, examples = self.joined_axis, full_shape(operands, self.batch_rank)
+        whole = [with_leading_axes(operand, examples) for operand in operands]
+        return target.call(whole, self.results(*whole), {"axis": axis}, split_rank=axis)
 
 
 class Join(_AlongAxis):
     target = "miops_cat"
     operands = Operands(parts=Role.BROADCAST)
-    linear_in = "parts"
+    linear_in = ("parts",)
 
     def sizes(self, parts: Sequence[Shaped]) -> Shape:
         return tuple(part.shape[self.joined_axis] for part in parts)
@@ -51,12 +50,13 @@ class Join(_AlongAxis):
         shape = full_shape(parts, self.batch_rank) + parts[0].shape[self.batch_rank :]
         return [Result(self.resized(shape, sum(self.sizes(parts))), parts[0].dtype)]
 
-    def call(self, target: Target, *parts: jax.Array) -> Sequence[jax.Array]:
-        if not target.is_gpu and self.suits_xla_on_a_cpu(parts):
-            return self.twin(*parts)
-        return super().call(target, *parts)
+    def suits_xla(self, target: Target, *parts: Shaped) -> bool:
+        # The kernel needs a copy of a part for each example that shares it, and XLA does not.
+        is_shared = len({part.shape[: self.batch_rank] for part in parts}) > 1
+        is_narrow = not target.is_gpu and self.are_narrow_and_cached(parts)
+        return is_shared or is_narrow or super().suits_xla(target, *parts)
 
-    def suits_xla_on_a_cpu(self, parts: Sequence[Shaped]) -> bool:
+    def are_narrow_and_cached(self, parts: Sequence[Shaped]) -> bool:
         """XLA unrolls a row of a few narrow parts, which shows while the result is in the cache.
 
         It is slow on types under 4 bytes.
@@ -72,14 +72,13 @@ class Join(_AlongAxis):
         return [jnp.concatenate([with_leading_axes(x, examples) for x in parts], self.joined_axis)]
 
     def transpose(self, cotangents: list[jax.Array], *parts: Shaped) -> list[jax.Array]:
-        split = Split(axis=self.axis, sizes=self.sizes(parts), batch_rank=self.batch_rank)
-        return split(*cotangents)
+        return self.sibling(Split, sizes=self.sizes(parts))(*cotangents)
 
 
 class Split(_AlongAxis):
     target = "miops_cat_bwd"
     operands = Operands(joined=Role.BATCHED)
-    linear_in = "joined"
+    linear_in = ("joined",)
 
     sizes: Shape
 
@@ -90,4 +89,4 @@ class Split(_AlongAxis):
         return jax.lax.split(joined, self.sizes, self.joined_axis)
 
     def transpose(self, cotangents: list[jax.Array], joined: Shaped) -> list[jax.Array]:
-        return Join(axis=self.axis, batch_rank=self.batch_rank)(*cotangents)
+        return self.sibling(Join)(*cotangents)

@@ -42,14 +42,16 @@ def _ctc(
     ops: ModuleType, cotangent: jax.Array, logits: jax.Array, *targets: jax.Array, **options: bool
 ) -> object:
     def loss(logits: jax.Array) -> jax.Array:
-        return ops.ctc_loss(logits, *targets, **options)
+        return ops.ctc_loss(logits, *targets, implementation="kernel", **options)
 
     # The loss alone has kernels of its own.
     return loss(logits), value_and_gradient(loss, logits, cotangent)
 
 
 def _tangent(ops: ModuleType, logits: jax.Array, *targets: jax.Array) -> object:
-    return jax.jvp(lambda x: ops.ctc_loss(x, *targets), (logits,), (logits[::-1],))
+    return jax.jvp(
+        lambda x: ops.ctc_loss(x, *targets, implementation="kernel"), (logits,), (logits[::-1],)
+    )
 
 
 def _with_skipped_frames(
@@ -63,7 +65,9 @@ def _with_skipped_frames(
         if ops.ctc_loss is ctc_loss:  # The call that `jax_miops.optax` makes.
             counts = jnp.full((len(labels), 1), labels.shape[1], jnp.int32)
             options = LossOptions.of(blank=0, apply_softmax=True, zero_infinity=False)
-            return loss_of_batch(Batch(logits, labels, ~is_skipped, counts), options)
+            return loss_of_batch(
+                Batch(logits, labels, ~is_skipped, counts), options, False, "kernel"
+            )
         real_first = jnp.argsort(is_skipped, stable=True)[..., None]
         packed = jnp.take_along_axis(logits, real_first, 1)
         return ops.ctc_loss(packed, labels, (~is_skipped).sum(1))

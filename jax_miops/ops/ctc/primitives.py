@@ -38,12 +38,6 @@ class _OfBatch(Kernel):
         order = (frame_axis, *batch_axes, class_axis)
         return Layouts(tuple((i, order) for i in operands), tuple((i, order) for i in results))
 
-    def sibling(self, kind: type["_OfBatch"], **more: bool) -> "_OfBatch":
-        """Another of these kernels, for the same batch."""
-        return kind(
-            options=self.options, time_major=self.time_major, batch_rank=self.batch_rank, **more
-        )
-
     def reference_loss(self, logits: jax.Array, *targets: jax.Array) -> jax.Array:
         return reference.loss(unshared(logits, *targets), self.options)
 
@@ -52,7 +46,7 @@ class Loss(_OfBatch):
     target = "miops_ctc"
     operands = BATCH_OPERANDS
 
-    saves: bool  # Whether to return what the derivatives need, after the loss.
+    saves: bool = False  # Whether to return what the derivatives need, after the loss.
 
     def results(self, logits: Shaped, labels: Shaped, *lengths: Shaped) -> list[Result]:
         loss = Result(labels.shape[:-1], compute_dtype(logits.dtype))
@@ -109,7 +103,7 @@ def _saved_results(logits: Shaped, labels: Shaped) -> list[Result]:
 class Gradient(_OfBatch):
     target = "miops_ctc_bwd"
     operands = Operands(**BATCH_OPERANDS, cotangent=Role.BATCHED, **_SAVED_OPERANDS)
-    linear_in = "cotangent"
+    linear_in = ("cotangent",)
 
     def results(self, logits: Shaped, labels: Shaped, *others: Shaped) -> list[Result]:
         return [Result((*labels.shape[:-1], *logits.shape[-2:]), logits.dtype)]
@@ -139,7 +133,7 @@ class Gradient(_OfBatch):
 class Tangent(_OfBatch):
     target = "miops_ctc_jvp"
     operands = Operands(**BATCH_OPERANDS, direction=Role.BROADCAST, **_SAVED_OPERANDS)
-    linear_in = "direction"
+    linear_in = ("direction",)
 
     def results(self, logits: Shaped, labels: Shaped, *others: Shaped) -> list[Result]:
         return [Result(labels.shape[:-1], compute_dtype(logits.dtype))]

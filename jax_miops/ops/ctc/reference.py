@@ -8,6 +8,10 @@ from jax.typing import ArrayLike
 
 from jax_miops._core.arguments import compute_dtype
 from jax_miops._core.batches import over_leading_axes
+from jax_miops._core.implementation import (
+    Implementation,
+    check_implementation,
+)
 from jax_miops._core.mesh import run_on_mesh, spec_of
 from jax_miops._sequence import arguments
 from jax_miops._sequence.arguments import Batch
@@ -28,17 +32,19 @@ def ctc_loss(
     apply_softmax: bool = True,
     zero_infinity: bool = False,
     time_major: bool = False,
+    implementation: Implementation = "auto",
 ) -> jax.Array:
     """The reference for `jax_miops.ctc_loss`. In float32 its gradient decays on long inputs."""
+    check_implementation(implementation)
     logits, blank = arguments.parse_logits(logits, blank, time_major)
     batch = arguments.parse_batch(logits, labels, input_lengths, label_lengths, blank, time_major)
-    return _ctc_loss(
+    return loss_of_batch(
         batch.batch_major(time_major), LossOptions.of(blank, apply_softmax, zero_infinity)
     )
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _ctc_loss(batch: Batch, options: LossOptions) -> jax.Array:
+def loss_of_batch(batch: Batch, options: LossOptions) -> jax.Array:
     return run_on_mesh(lambda batch: loss(batch, options), spec_of(batch.logits)[:-2], batch)
 
 

@@ -22,4 +22,4 @@ def layer(ops: ModuleType, key: jax.Array, x: jax.Array) -> jax.Array:
 
 
 def _align(ops: ModuleType, *batch: jax.Array) -> object:
-    return ops.ctc_align(*batch)
+    return ops.ctc_align(*batch, implementation="kernel")

@@ -5,9 +5,13 @@ import functools
 import jax
 from jax.typing import ArrayLike
 
+from jax_miops._core.implementation import (
+    Implementation,
+    wants_reference,
+)
 from jax_miops._core.mesh import run_on_mesh, spec_of
 from jax_miops._sequence.arguments import Batch
-from jax_miops.ops.ctc_align import arguments
+from jax_miops.ops.ctc_align import arguments, reference
 from jax_miops.ops.ctc_align.primitives import Align
 from jax_miops.ops.ctc_align.results import Alignment
 
@@ -20,6 +24,7 @@ def ctc_align(
     *,
     blank: int = 0,
     apply_softmax: bool = True,
+    implementation: Implementation = "auto",
 ) -> Alignment:
     """The most probable alignment of each row's labels to its frames. Arguments are `ctc_loss`'s.
 
@@ -31,12 +36,17 @@ def ctc_align(
     Array([0, 1, 1, 2], dtype=int32)
     """
     parsed = arguments.parse(logits, labels, input_lengths, label_lengths, blank, apply_softmax)
-    return _align(*parsed)
+    if wants_reference(implementation):
+        return reference.align_batch(*parsed)
+    return _align(*parsed, implementation)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _align(batch: Batch, blank: int, apply_softmax: bool) -> Alignment:
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _align(
+    batch: Batch, blank: int, apply_softmax: bool, implementation: Implementation
+) -> Alignment:
     def body(batch: Batch) -> Alignment:
-        return Alignment(*Align(blank=blank, apply_softmax=apply_softmax)(*batch))
+        kernel = Align(blank=blank, apply_softmax=apply_softmax, implementation=implementation)
+        return Alignment(*kernel(*batch))
 
     return run_on_mesh(body, spec_of(batch.logits)[:-2], jax.lax.stop_gradient(batch))

@@ -9,6 +9,10 @@ from jax.typing import ArrayLike
 
 from jax_miops._core.arguments import compute_dtype
 from jax_miops._core.batches import over_leading_axes
+from jax_miops._core.implementation import (
+    Implementation,
+    check_implementation,
+)
 from jax_miops._core.mesh import run_on_mesh, spec_of
 from jax_miops._sequence.arguments import Batch
 from jax_miops._sequence.lattice import Lattice, shift
@@ -24,14 +28,16 @@ def ctc_align(
     *,
     blank: int = 0,
     apply_softmax: bool = True,
+    implementation: Implementation = "auto",
 ) -> Alignment:
     """The reference for `jax_miops.ctc_align`. It adds scores in float64 only under x64."""
+    check_implementation(implementation)
     parsed = arguments.parse(logits, labels, input_lengths, label_lengths, blank, apply_softmax)
-    return _align(*parsed)
+    return align_batch(*parsed)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _align(batch: Batch, blank: int, apply_softmax: bool) -> Alignment:
+def align_batch(batch: Batch, blank: int, apply_softmax: bool) -> Alignment:
     def body(batch: Batch) -> Alignment:
         return best_path(batch, blank, apply_softmax)
 

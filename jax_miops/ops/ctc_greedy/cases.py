@@ -21,4 +21,4 @@ def layer(ops: ModuleType, key: jax.Array, x: jax.Array) -> jax.Array:
 
 
 def _decode(ops: ModuleType, logits: jax.Array, frames: jax.Array) -> object:
-    return ops.ctc_greedy_decode(logits, frames)
+    return ops.ctc_greedy_decode(logits, frames, implementation="kernel")

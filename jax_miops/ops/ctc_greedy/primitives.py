@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax_miops._core.batches import Operands, Role, are_many_and_short, with_leading_axes
 from jax_miops._core.custom_call import Target
 from jax_miops._core.primitive import Kernel
-from jax_miops._core.types import Result, Shape, Shaped
+from jax_miops._core.types import Result, Shaped
 from jax_miops._sequence.operands import own_axes
 from jax_miops.ops.ctc_greedy import reference
 
@@ -25,8 +25,6 @@ class Decode(Kernel):
 
     def call(self, target: Target, logits: jax.Array, lengths: jax.Array) -> Sequence[jax.Array]:
         rows = lengths.shape[:-1]
-        if self.suits_xla(target, (*rows, *logits.shape[-2:])):
-            return self.twin(logits, lengths)
         for_each_frame = Result((*rows, logits.shape[-2]), jnp.int32)
         labels, counts, _ = target.call(
             [logits, lengths],
@@ -36,7 +34,8 @@ class Decode(Kernel):
         )
         return [labels, counts[..., 0]]
 
-    def suits_xla(self, target: Target, shape: Shape) -> bool:
+    def suits_xla(self, target: Target, logits: Shaped, lengths: Shaped) -> bool:
+        shape = (*lengths.shape[:-1], *logits.shape[-2:])
         most_frames, most_logits = (128, 4096) if target.is_gpu else (1, 16)
         rank = len(shape) - 2
         has_few_logits = are_many_and_short(shape, rank, most_logits)

@@ -7,15 +7,24 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jax_miops._core.batches import over_leading_axes
+from jax_miops._core.implementation import (
+    Implementation,
+    check_implementation,
+)
 from jax_miops._core.mesh import run_on_mesh, spec_of
 from jax_miops.ops.ctc_greedy import arguments
 from jax_miops.ops.ctc_greedy.results import Decoding
 
 
 def ctc_greedy_decode(
-    logits: ArrayLike, input_lengths: ArrayLike | None = None, *, blank: int = 0
+    logits: ArrayLike,
+    input_lengths: ArrayLike | None = None,
+    *,
+    blank: int = 0,
+    implementation: Implementation = "auto",
 ) -> Decoding:
     """The reference for `jax_miops.ctc_greedy_decode`."""
+    check_implementation(implementation)
     return _decode(*arguments.parse(logits, input_lengths, blank))
 
 

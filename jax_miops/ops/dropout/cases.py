@@ -24,8 +24,9 @@ def cases(random: np.random.Generator) -> Iterator[Case]:
     ]:
         case = functools.partial(Case, needs_x64=isinstance(rate, float))
         apply = functools.partial(_dropout, rate=rate, generator=generator)
+        on_kernels = functools.partial(apply, implementation="kernel")
         target = "dropout_mask" if generator == "xorwow" else "dropout"
-        yield case(f"dropout, {name}", apply, inputs, [target, f"{target}_bwd"])
+        yield case(f"dropout, {name}", on_kernels, inputs, [target, f"{target}_bwd"])
         fused = functools.partial(apply, fuse=True)
         yield case(f"dropout, {name}, fused", fused, inputs, ["dropout_mask"], ["float32"])
         mask = functools.partial(_dropout_mask, rate=rate, generator=generator)

@@ -4,7 +4,6 @@ Each kernel has a second target for the backward pass. Under one name, XLA would
 calls and keep the mask alive between them.
 """
 
-import dataclasses
 from collections.abc import Callable
 
 import jax
@@ -19,6 +18,9 @@ from jax_miops._core.batches import (
     with_leading_axes,
 )
 from jax_miops._core.custom_call import Attributes, Target
+from jax_miops._core.implementation import (
+    Implementation,
+)
 from jax_miops._core.primitive import Kernel
 from jax_miops._core.shard_grid import ShardGrid
 from jax_miops._core.types import Result, Shape, Shaped
@@ -27,18 +29,25 @@ from jax_miops.ops.dropout.arguments import GENERATORS, Draws, Generator
 from jax_miops.ops.dropout.packing import Packing
 
 
-def draw_and_apply(x: jax.Array, draws: Draws, scale: jax.Array, is_backward: bool) -> jax.Array:
+def draw_and_apply(
+    x: jax.Array, draws: Draws, scale: jax.Array, is_backward: bool, implementation: Implementation
+) -> jax.Array:
     kind = ApplyBackward if is_backward else Apply
-    kernel = kind(generator=draws.generator, uniform_bits=draws.uniform_bits)
+    kernel = kind(
+        generator=draws.generator, uniform_bits=draws.uniform_bits, implementation=implementation
+    )
     return kernel(x, draws.key, draws.cutoff, scale)[0]
 
 
-def draw_mask(draws: Draws, shape: Shape, is_backward: bool = False) -> jax.Array:
+def draw_mask(
+    draws: Draws, shape: Shape, is_backward: bool = False, implementation: Implementation = "auto"
+) -> jax.Array:
     if not draws.has_kernel:
         return reference.keep_mask(draws, shape)
     # The XORWOW kernel's threads are 16,384 elements apart, so it writes a byte for each.
     packing = Packing(shape, shape, 1) if draws.generator == "xorwow" else Packing.of(shape)
-    return packing.unpack(_draw_bytes(MaskBackward if is_backward else Mask, draws, packing))
+    kind = MaskBackward if is_backward else Mask
+    return packing.unpack(_draw_bytes(kind, draws, packing, implementation))
 
 
 def draw_bits(draws: Draws, packing: Packing) -> jax.Array:
@@ -47,8 +56,15 @@ def draw_bits(draws: Draws, packing: Packing) -> jax.Array:
     return packing.pack(draw_mask(draws, packing.mask_shape))
 
 
-def _draw_bytes(kind: type["Mask"], draws: Draws, packing: Packing) -> jax.Array:
-    kernel = kind(generator=draws.generator, uniform_bits=draws.uniform_bits, packing=packing)
+def _draw_bytes(
+    kind: type["Mask"], draws: Draws, packing: Packing, implementation: Implementation = "auto"
+) -> jax.Array:
+    kernel = kind(
+        generator=draws.generator,
+        uniform_bits=draws.uniform_bits,
+        packing=packing,
+        implementation=implementation,
+    )
     return kernel(draws.key, draws.cutoff)[0]
 
 
@@ -67,7 +83,7 @@ class _Drawing(Kernel):
 class Apply(_Drawing):
     target = "miops_dropout"
     operands = Operands(x=Role.BROADCAST, key=Role.BATCHED, cutoff=Role.BATCHED, scale=Role.BATCHED)
-    linear_in = "x"
+    linear_in = ("x",)
 
     def results(self, x: Shaped, key: Shaped, cutoff: Shaped, scale: Shaped) -> list[Result]:
         return [Result(cutoff.shape + x.shape[self.batch_rank :], x.dtype)]
@@ -78,18 +94,19 @@ class Apply(_Drawing):
         if x.shape[: self.batch_rank] != cutoff.shape:
             # Examples share x, so a kernel draws their masks and XLA reads x in place.
             return self._apply(self._kernel_mask, x, key, cutoff, scale)
-        if are_many_and_short(x.shape, self.batch_rank, self.longest_for_xla(target)):
-            return self.twin(x, key, cutoff, scale)
         grid = ShardGrid(target, x.shape, self.batch_rank)
         operands = [x[..., None], *map(grid.per_example, (key, cutoff, scale))]
         (dropped,) = grid.call(operands, [Result((*x.shape, 1), x.dtype)], self.attributes)
         return [dropped[..., 0]]
 
-    def longest_for_xla(self, target: Target) -> int:
-        """In elements of an example. A GPU's kernel draws twice where a pack meets two."""
+    def suits_xla(self, target: Target, x: Shaped, key: Shaped, cutoff: Shaped, _: Shaped) -> bool:
+        """A GPU's kernel draws twice where a pack meets two examples."""
+        if x.shape[: self.batch_rank] != cutoff.shape:
+            return False
+        most_elements = 7
         if self.generator == "threefry":
-            return 4096 if target.is_gpu else 0
-        return 7
+            most_elements = 4096 if target.is_gpu else 0
+        return are_many_and_short(x.shape, self.batch_rank, most_elements)
 
     def twin(self, *operands: jax.Array) -> list[jax.Array]:
         return self._apply(reference.keep_mask, *operands)
@@ -98,10 +115,10 @@ class Apply(_Drawing):
         self, cotangents: list[jax.Array], x: Shaped, *per_example: jax.Array
     ) -> list[jax.Array]:
         opposite = Apply if isinstance(self, ApplyBackward) else ApplyBackward
-        return opposite(**dataclasses.asdict(self))(*cotangents, *per_example)
+        return self.sibling(opposite)(*cotangents, *per_example)
 
     def _kernel_mask(self, draws: Draws, shape: Shape) -> jax.Array:
-        return draw_mask(draws, shape, is_backward=isinstance(self, ApplyBackward))
+        return draw_mask(draws, shape, isinstance(self, ApplyBackward), self.implementation)
 
     def _apply(
         self, mask_of: Callable[[Draws, Shape], jax.Array], x: jax.Array, *per_example: jax.Array

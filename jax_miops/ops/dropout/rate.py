@@ -26,7 +26,8 @@ def parse_rate(rate: object) -> Rate:
         return jax.lax.stop_gradient(jnp.asarray(array, None if is_float else float))
     if not 0 <= float(array) <= 1:
         raise ValueError(f"rate must be in [0, 1], got {rate}")
-    return array.dtype.type(array) if is_float else float(array)
+    # A NumPy scalar keeps the dtype, which decides threefry's mask. JAX has no long double.
+    return np.asarray(array)[()] if is_float and array.dtype.itemsize <= 8 else float(array)
 
 
 def is_valid(rate: jax.Array) -> jax.Array:

@@ -8,6 +8,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jax_miops._core.arguments import as_flag, weak_like
+from jax_miops._core.implementation import (
+    Implementation,
+    check_implementation,
+)
 from jax_miops._core.mesh import run_on_mesh, run_with_out_sharding, spec_of
 from jax_miops._core.types import Shape
 from jax_miops.ops.dropout import arguments
@@ -23,9 +27,11 @@ def dropout(
     broadcast_dims: Sequence[int] = (),
     generator: Generator = "philox",
     fuse: bool = False,
+    implementation: Implementation = "auto",
 ) -> jax.Array:
     """The reference for `jax_miops.dropout`. Here `fuse` changes nothing."""
     as_flag("fuse", fuse)
+    check_implementation(implementation)
     return _dropout(*arguments.parse(key, x, rate, broadcast_dims, generator))
 
 

@@ -47,7 +47,8 @@ def _for_each_kernel(
 
 
 def layer(ops: ModuleType, key: jax.Array, x: jax.Array) -> jax.Array:
-    return x - ops.soft_margin_loss(x, 1.0)
+    # A mean would get its value from the gradient's kernel.
+    return x - ops.soft_margin_loss(x, 1.0, reduction="none").mean()
 
 
 def _soft_margin(
@@ -58,12 +59,16 @@ def _soft_margin(
     y: jax.Array,
     where: jax.Array | None = None,
 ) -> object:
-    return value_and_gradient(
-        lambda x: ops.soft_margin_loss(x, y, reduction=reduction, where=where), x, cotangent
-    )
+    def loss(x: jax.Array) -> jax.Array:
+        return ops.soft_margin_loss(x, y, reduction=reduction, where=where, implementation="kernel")
+
+    # Asked for apart, the two results have a kernel each.
+    return loss(x), value_and_gradient(loss, x, cotangent)[1]
 
 
 def _in_one_pass(
     ops: ModuleType, x: jax.Array, y: jax.Array, where: jax.Array | None = None
 ) -> object:
-    return jax.value_and_grad(ops.soft_margin_loss)(x, y, reduction="sum", where=where)
+    return jax.value_and_grad(ops.soft_margin_loss)(
+        x, y, reduction="sum", where=where, implementation="kernel"
+    )

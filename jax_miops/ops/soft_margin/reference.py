@@ -5,14 +5,24 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jax_miops._core.arguments import compute_dtype, weak_like
+from jax_miops._core.implementation import (
+    Implementation,
+    check_implementation,
+)
 from jax_miops.ops.soft_margin import arguments
 from jax_miops.ops.soft_margin.arguments import Reduction
 
 
 def soft_margin_loss(
-    x: ArrayLike, y: ArrayLike, *, reduction: Reduction = "mean", where: ArrayLike | None = None
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    reduction: Reduction = "mean",
+    where: ArrayLike | None = None,
+    implementation: Implementation = "auto",
 ) -> jax.Array:
     """The reference for `jax_miops.soft_margin_loss`."""
+    check_implementation(implementation)
     x, y, *masks = map(jnp.asarray, arguments.parse(x, y, reduction, where))
     value = loss(reduction, 0, x, arguments.as_numbers(y, x), *masks)
     return weak_like(value, x) if reduction == "none" else value
@@ -27,6 +37,7 @@ def loss(
 ) -> jax.Array:
     real = compute_dtype(x.dtype)
     scores, labels = x.astype(real), y.astype(real)
+    labels += jnp.where(labels == 0, jnp.nan, 0).astype(real)  # A label of 0 has no class.
     if where is not None:  # Masking only the losses would leave NaN in the gradients.
         scores, labels = jnp.where(where, scores, 0), jnp.where(where, labels, 0)
     losses = _softplus(-scores * labels)
