@@ -75,6 +75,11 @@ def test_a_short_transcript_matches_only_whole_words():
     assert aligned(logits, "xen") == [None]
 
 
+def test_an_unspoken_word_is_not_fitted_to_the_end_of_a_long_recording():
+    logits, _ = speak(" ".join(random_sentences(20, 0)))
+    assert aligned(logits / 4, "jazzy") == [None]
+
+
 def test_most_of_a_short_transcript_is_enough():
     others = random_sentences(60, 0)
     logits, spans = speak(f"{'.'.join(others[:30])} I'm sorry jim {'.'.join(others[30:])}")

@@ -24,6 +24,10 @@ from jax_miops.text.transcript.parts import MAX_PART_LABELS, Part, read
 from jax_miops.text.transcript.unspelt import place_unspelt
 from jax_miops.text.vocabulary import Vocabulary, Word
 
+# With this many times more letters spoken than typed, the transcript could be anywhere. If nothing
+# anchors it, extending from the recording's ends would only fit it to whatever is said there.
+EXCERPT_RATIO = 20
+
 Spoken = list[tuple[Part, Placement]]
 
 
@@ -98,7 +102,10 @@ def _parse_logits(logits: ArrayLike, vocabulary: Vocabulary) -> np.ndarray:
 def _place_parts(greedy: GreedyPath, parts: list[Part]) -> Spoken:
     """The parts that are spelt and spoken, in order."""
     labels = [part.labels for part in parts]
-    matches, ambiguous = find_matches(greedy, list(map(greedy.letters_of, labels)))
+    letters = list(map(greedy.letters_of, labels))
+    matches, ambiguous = find_matches(greedy, letters)
+    if not matches and len(greedy.letters) > EXCERPT_RATIO * sum(map(len, letters)):
+        return []
     placed, gaps = {}, []
     next_part = next_frame = 0
     for match in matches:

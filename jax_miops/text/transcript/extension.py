@@ -9,7 +9,8 @@ with dummy ones, which take the labels that are left. The best path has the leas
     blank         min(cost(t, silence), MAX_SILENCE_COST) + w(t)   0
     wildcard      WILDCARD_COST if t is speech, else 0             0
 
-where cost is the nats below the frame's best class, and w(t) spreads WAITING_COST over a pause.
+where cost is the nats below the frame's best class, and w(t) spreads WAITING_COST over a pause
+within a part.
 The score of the first i parts is the wildcard's cost on their frames, less the path's.
 """
 
