@@ -6,15 +6,15 @@ import gzip
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import beam_peers
 import jax
 import numpy as np
 import speech
-from beam_peers import LM_WEIGHT, UNKNOWN_SCORE, WORD_BONUS
+from beam_peers import LM_WEIGHT, UNKNOWN_SCORE, WORD_BONUS, Setting
 from measure import ON_GPU, Row, Table, model_paths, run_jax
 from speech import padded, word_errors
 
@@ -22,6 +22,8 @@ import jax_miops
 
 ROWS = 256 if ON_GPU else 50
 ROUNDS = 10
+SPARE_ERRORS = 2  # So that no decoder runs a far wider search for one word.
+OUR_SETTINGS = beam_peers.grid(beam_size=(16, 24, 32), beam_threshold=(4, 5, 6, 8, 10, 12))
 _FOLDER = tempfile.TemporaryDirectory()
 
 
@@ -78,53 +80,76 @@ def cpu_microseconds(calls: Mapping[str, Callable[[], object]]) -> dict[str, flo
     return least
 
 
+class Contender(NamedTuple):
+    setting: Setting
+    call: Callable[[], Any]  # What is timed.
+    as_texts: Callable[[Any], list[str]] = list
+
+
 def quality() -> Iterator[Table]:
     if not speech.is_present():
         return
     rows = [row for kind in ("clean", "noisy") for row in _decoders_on(kind)]
     note = (
-        "50 utterances, with a trigram model. The score is the mean of what each search maximises. "
-        "Times are CPU microseconds a frame, over all threads. Our default threshold is 12."
+        "50 utterances, with a trigram model of other prompts of the same telephone system, so an "
+        "in-domain one. Each decoder runs at the fastest setting of a grid that is equal: within "
+        f"{SPARE_ERRORS} word errors of our defaults on this same speech. One that has none runs "
+        "that near its own best. The score is the mean of what our search maximises. Times are "
+        "CPU microseconds a frame, over all threads."
     )
     yield Table("Beam search", note, rows)
 
 
 def _decoders_on(kind: str) -> Iterator[Row]:
-    vocabulary = speech.vocabulary()
     logits, lengths = padded(speech.emissions(kind))
-
     arguments = jax.device_put((logits, lengths, {"lm": model()}), jax.devices("cpu")[0])
-    variants = {
-        "Ours, 32": {},
-        "Ours, 32, threshold 10": {"beam_threshold": 10},
-        "Ours, 32, threshold 20": {"beam_threshold": 20},
-        "Ours, 100": {"beam_size": 100},
-    }
-    calls = {
-        name: functools.partial(jax.jit(functools.partial(search, **options)), *arguments)
-        for name, options in variants.items()
-    }
+    step = jax.jit(search, static_argnames="beam_size")
+
+    def ours(setting: Setting) -> Contender:
+        call = functools.partial(step, *arguments, **setting)
+        jax.block_until_ready(call())  # Compiles it.
+        return Contender(setting, call, speech.vocabulary().decode)
 
     log_probs = np.asarray(jax.nn.log_softmax(logits))
     utterances = [each[:length] for each, length in zip(log_probs, lengths, strict=True)]
-    peers = {
-        "ctc-beam-decoder": functools.partial(beam_peers.like_pyctcdecode, "ctc_beam_decoder"),
-        "pyctcdecode": functools.partial(beam_peers.like_pyctcdecode, "pyctcdecode"),
-        "flashlight": beam_peers.flashlight,
-    }
-    for name, make in peers.items():
-        if decoder := make(vocabulary, arpa(), 100):
-            calls[f"{name}, 100"] = lambda decoder=decoder: list(map(decoder, utterances))
 
-    for name, microseconds in cpu_microseconds(calls).items():
-        texts = vocabulary.decode(calls[name]()) if name in variants else calls[name]()
+    def theirs(peer: beam_peers.Peer, setting: Setting) -> Contender:
+        decode = peer.decoder_at(setting)
+        return Contender(setting, lambda: list(map(decode, utterances)))
+
+    chosen = {"Ours, defaults": ours({}), "Ours, wide": ours({"beam_size": 100})}
+    most_errors = _try(chosen["Ours, defaults"])[0] + SPARE_ERRORS
+    chosen["Ours"] = _fastest(map(ours, OUR_SETTINGS), most_errors)
+    for name, peer in beam_peers.installed(speech.vocabulary(), arpa()).items():
+        chosen[name] = _fastest((theirs(peer, each) for each in peer.settings), most_errors)
+
+    times = cpu_microseconds({name: each.call for name, each in chosen.items()})
+    for name, (setting, call, as_texts) in chosen.items():
+        texts = as_texts(call())
         yield {
             "Speech": kind,
-            "Decoder, beam": name,
+            "Decoder": name,
+            "Setting": ", ".join(f"`{key}={value}`" for key, value in setting.items()) or "-",
             "Word errors": word_errors(texts),
+            "Equal": "yes" if word_errors(texts) <= most_errors else "no",
             "Mean score": f"{mean_score(logits, lengths, texts):.2f}",
-            "Time": microseconds / float(lengths.sum()),
+            "Time": times[name] / float(lengths.sum()),
         }
+
+
+def _try(contender: Contender) -> tuple[int, float]:
+    """Its word errors, and the CPU seconds of one run."""
+    start = _settled_cpu_seconds()
+    result = jax.block_until_ready(contender.call())
+    seconds = _settled_cpu_seconds() - start
+    return word_errors(contender.as_texts(result)), seconds
+
+
+def _fastest(contenders: Iterable[Contender], most_errors: int) -> Contender:
+    tried = [(*_try(each), each) for each in contenders]
+    fewest = min(errors for errors, _, _ in tried)
+    limit = most_errors if fewest <= most_errors else fewest + SPARE_ERRORS
+    return min((each for each in tried if each[0] <= limit), key=lambda each: each[1])[2]
 
 
 def scaling() -> Iterator[Table]:

@@ -1,11 +1,14 @@
-"""Other beam searches, each as a function from one utterance's log-probabilities to its text.
+"""Other beam searches, and the settings among which the fastest of equal quality is sought.
 
 All get our default weights. A maker returns None if its package is not installed.
 """
 
+import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from measure import peer
@@ -14,7 +17,39 @@ import jax_miops
 
 LM_WEIGHT, WORD_BONUS, UNKNOWN_SCORE = 0.5, 1.5, -23.0
 
-Decoder = Callable[[np.ndarray], str]
+Setting = dict[str, Any]
+Decode = Callable[[np.ndarray], str]  # From one utterance's log-probabilities to its text.
+
+
+class Peer(NamedTuple):
+    settings: list[Setting]
+    decoder_at: Callable[[Setting], Decode]
+
+
+def grid(**choices: Sequence[object]) -> list[Setting]:
+    return [dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values())]
+
+
+# Its defaults are 100, -10 and -5. With `token_min_logp` at -10 it makes more errors, not fewer.
+PYCTCDECODE_SETTINGS = grid(
+    beam_width=(16, 32, 64, 100), beam_prune_logp=(-6, -8, -10), token_min_logp=(-3, -5, -7)
+)
+# torchaudio's defaults are 50, every token, 50 and False, which only take longer.
+FLASHLIGHT_SETTINGS = grid(
+    beam_size=(16, 24, 32, 64),
+    beam_size_token=(5, 8, 16),
+    beam_threshold=(4, 5, 6, 8, 10),
+    log_add=(False, True),
+)
+
+
+def installed(vocabulary: jax_miops.Vocabulary, arpa: Path) -> dict[str, Peer]:
+    peers = {
+        "flashlight": flashlight(vocabulary, arpa),
+        "ctc-beam-decoder": like_pyctcdecode("ctc_beam_decoder", vocabulary, arpa),
+        "pyctcdecode": like_pyctcdecode("pyctcdecode", vocabulary, arpa),
+    }
+    return {name: each for name, each in peers.items() if each}
 
 
 def unigrams(arpa: Path) -> list[str]:
@@ -23,9 +58,7 @@ def unigrams(arpa: Path) -> list[str]:
     return [word for word in words if not word.startswith("<")]
 
 
-def like_pyctcdecode(
-    package: str, vocabulary: jax_miops.Vocabulary, arpa: Path, beam: int
-) -> Decoder | None:
+def like_pyctcdecode(package: str, vocabulary: jax_miops.Vocabulary, arpa: Path) -> Peer | None:
     if not peer(package):
         return None
     decoder = peer(package).build_ctcdecoder(
@@ -35,17 +68,17 @@ def like_pyctcdecode(
         alpha=LM_WEIGHT,
         beta=WORD_BONUS,
     )
-    return lambda log_probs: decoder.decode(log_probs, beam_width=beam)
+    return Peer(PYCTCDECODE_SETTINGS, lambda setting: functools.partial(decoder.decode, **setting))
 
 
-def flashlight(vocabulary: jax_miops.Vocabulary, arpa: Path, beam: int) -> Decoder | None:
+def flashlight(vocabulary: jax_miops.Vocabulary, arpa: Path) -> Peer | None:
     """The search behind torchaudio's `ctc_decoder`, with the model's words as its lexicon."""
     library = peer("flashlight.lib.text.decoder")
     if not library:
         return None
     words = peer("flashlight.lib.text.dictionary").Dictionary([*unigrams(arpa), "<unk>"])
     lm = peer("flashlight.lib.text.decoder.kenlm").KenLM(str(arpa), words)
-    space = vocabulary.texts.index(" ")
+    space, blank, unknown = vocabulary.texts.index(" "), vocabulary.blank, words.get_index("<unk>")
     trie = library.Trie(len(vocabulary), space)
     for index, word in enumerate(unigrams(arpa)):
         if set(word) <= vocabulary.characters:
@@ -53,23 +86,25 @@ def flashlight(vocabulary: jax_miops.Vocabulary, arpa: Path, beam: int) -> Decod
                 [*vocabulary.spell(word), space], index, lm.score(lm.start(False), index)[1]
             )
     trie.smear(library.SmearingMode.MAX)
-    options = library.LexiconDecoderOptions(
-        beam_size=beam,
-        beam_size_token=len(vocabulary),
-        beam_threshold=50,  # torchaudio's default.
-        lm_weight=LM_WEIGHT * math.log(10),
-        word_score=WORD_BONUS,
-        unk_score=-math.inf,
-        sil_score=0,
-        log_add=False,
-        criterion_type=library.CriterionType.CTC,
-    )
-    unknown = words.get_index("<unk>")
-    decoder = library.LexiconDecoder(options, trie, lm, space, vocabulary.blank, unknown, [], False)
 
-    def decode(log_probs: np.ndarray) -> str:
-        results = decoder.decode(log_probs.ctypes.data, *log_probs.shape)
-        best = max(results, key=lambda result: result.score)
+    def decode(decoder: Any, log_probs: np.ndarray) -> str:
+        # Its `decode` would also trace back every other hypothesis.
+        decoder.decode_begin()
+        decoder.decode_step(log_probs.ctypes.data, *log_probs.shape)
+        decoder.decode_end()
+        best = decoder.get_best_hypothesis(0)
         return " ".join(words.get_entry(index) for index in best.words if index >= 0)
 
-    return decode
+    def decoder_at(setting: Setting) -> Decode:
+        options = library.LexiconDecoderOptions(
+            **setting,
+            lm_weight=LM_WEIGHT * math.log(10),
+            word_score=WORD_BONUS,
+            unk_score=-math.inf,
+            sil_score=0,
+            criterion_type=library.CriterionType.CTC,
+        )
+        decoder = library.LexiconDecoder(options, trie, lm, space, blank, unknown, [], False)
+        return functools.partial(decode, decoder)
+
+    return Peer(FLASHLIGHT_SETTINGS, decoder_at)

@@ -98,7 +98,7 @@ def _measure(template: Template, sizes: Sequence[int], dtype: str, with_gradient
     torch = run_torch(lambda torch, parts: torch.cat(parts, axis), parts)
     check_agreement(ours, xla, 0)
     check_agreement(ours, torch, 0)
-    row: Row = {"Ours": ours.device, "XLA": xla.device, "PyTorch": torch.device}
+    row: Row = {"Ours": ours.marked, "XLA": xla.device, "PyTorch": torch.device}
     if not with_gradient:
         return row
 
@@ -113,7 +113,7 @@ def _measure(template: Template, sizes: Sequence[int], dtype: str, with_gradient
     floor = 2 * sum(map(math.prod, shapes)) * pattern.itemsize / copy_rate()
     copy = run_jax(jnp.copy, ours.result).device
     return row | {
-        "Our gradient": split.device,
+        "Our gradient": split.marked,
         "XLA's": xla_split.device,
         "Copy": copy,
         "Floor": floor,

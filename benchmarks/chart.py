@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from report import read_table
+from report import number, read_table
 
 BARS = {
     "Ours": ("jax_miops", "#d1495b"),
@@ -19,7 +19,7 @@ def main(page: Path, picture: Path) -> None:
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     axes = figure.subplots()
     for i, (column, (name, colour)) in enumerate(BARS.items()):
-        times = [float(row[column].replace(",", "")) for row in rows]
+        times = [number(row[column]) for row in rows]
         bars = axes.bar(
             np.arange(len(rows)) + 0.29 * (i - 1), times, 0.28, label=name, color=colour
         )

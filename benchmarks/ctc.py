@@ -137,7 +137,7 @@ def greedy_decoding() -> Iterator[Table]:
         ours = run_jax(jax_miops.ctc_greedy_decode, logits)
         plain = run_jax(jax_miops.reference.ctc_greedy_decode, logits)
         check_agreement(ours, plain, 0)
-        times = {"Ours": ours.device, "jnp": plain.device, "jnp / ours": plain.device / ours.device}
+        times = {"Ours": ours.marked, "jnp": plain.device, "jnp / ours": plain.device / ours.device}
         rows.append({"Shape": name, **times})
     yield Table("CTC greedy decoding", "Beside our reference, from float32 logits.", rows)
 

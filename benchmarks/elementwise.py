@@ -61,7 +61,7 @@ def dropout() -> Iterator[Table]:
                 {
                     "Dtype": dtype,
                     "Dropout": name,
-                    "Time": run.device,
+                    "Time": run.marked if name in runs else run.device,
                     "Over a copy": run.device / copy.device,
                 }
             )
@@ -75,7 +75,7 @@ def dropout_of_short_rows() -> Iterator[Table]:
         x, times = normal((SHORT_ROWS, width)), {}
         for name in ("Philox", "Threefry", "XORWOW"):
             ours = functools.partial(jax_miops.dropout, rate=RATE, generator=name.lower())
-            times[name] = run_jax(jax.vmap(ours), keys, x).device
+            times[name] = run_jax(jax.vmap(ours), keys, x).marked
         times["Flax"] = run_jax(jax.vmap(flax_dropout), keys, x).device
         rows.append({"Width": width, **times, "XORWOW / Philox": times["XORWOW"] / times["Philox"]})
     yield Table("Dropout of short rows", f"Under `vmap` of {SHORT_ROWS:,} float32 rows.", rows)
@@ -87,7 +87,10 @@ def soft_margin() -> Iterator[Table]:
         x, y = normal((SIZE,), dtype), jnp.sign(normal((SIZE,), dtype, seed=1))
         for reduction in ("none", "sum", "mean"):
             rows += _soft_margin_rows(x, y, reduction)
-    note = f"2^{SIZE.bit_length() - 1} elements, for a cotangent from memory, as a scaled loss has."
+    note = (
+        f"2^{SIZE.bit_length() - 1} elements, for a cotangent from memory, as a scaled loss has. "
+        "The floor is one pass, also for both."
+    )
     yield Table("Soft margin", note, rows)
 
 
@@ -113,7 +116,7 @@ def soft_margin_step() -> Iterator[Table]:
                 )
                 check_agreement(ours, xla, max(1e-4, 4 * float(jnp.finfo(dtype).eps)))
                 case = {"Dtype": dtype, "Elements": f"2^{size.bit_length() - 1}", "Loss": name}
-                times = {"Ours": ours.device, "XLA": xla.device}
+                times = {"Ours": ours.marked, "XLA": xla.device}
                 rows.append({**case, **times, "Ours / XLA": ours.device / xla.device})
     yield Table("Soft margin under `value_and_grad`", "XLA runs our reference.", rows)
 
@@ -149,11 +152,12 @@ def _soft_margin_rows(x: jax.Array, y: jax.Array, reduction: str) -> list[Row]:
 
     forward = x.nbytes * (1 + is_full) + y.nbytes
     backward = x.nbytes * (2 + is_full) + y.nbytes
+    one_pass = backward + x.nbytes * is_full  # It also writes the losses.
     rows = []
     for work, wanted, size in (
         ("value", slice(1), forward),
         ("gradient", slice(1, 2), backward),
-        ("both", slice(2), forward + backward),
+        ("both", slice(2), one_pass),
     ):
         losses = (jax_miops.soft_margin_loss, softplus, jax_miops.reference.soft_margin_loss)
         ours, xla, reference = (in_jax(loss, wanted) for loss in losses)
@@ -167,7 +171,7 @@ def _soft_margin_rows(x: jax.Array, y: jax.Array, reduction: str) -> list[Row]:
                 "Dtype": str(x.dtype),
                 "Reduction": reduction,
                 "Work": work,
-                "Ours": ours.device,
+                "Ours": ours.marked,
                 "XLA, softplus": xla.device,
                 "XLA, our reference": reference.device,
                 "PyTorch": torch.device,

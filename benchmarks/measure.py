@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from report import TimeOfXla
 
 from jax_miops.driver.timing import Timing, time_calls
 
@@ -39,6 +40,12 @@ class Run(NamedTuple):
     device: float = np.nan
     wall: float = np.nan
     temp_mb: float = np.nan
+    has_kernel: bool = False  # Whether it calls one of ours.
+
+    @property
+    def marked(self) -> float:
+        """The device time of one of our ops, which a table marks if it was all XLA's."""
+        return self.device if self.has_kernel else TimeOfXla(self.device)
 
 
 @functools.cache
@@ -58,9 +65,11 @@ def normal(shape: tuple[int, ...], dtype: str = "float32", seed: int = 0) -> jax
 def run_jax(function: Callable[..., Any], *arguments: Any) -> Run:
     arguments = jax.device_put(arguments)
     jitted = jax.jit(function)
-    memory = jitted.lower(*arguments).compile().memory_analysis()
+    compiled = jitted.lower(*arguments).compile()
+    temp_mb = compiled.memory_analysis().temp_size_in_bytes / 1e6
+    has_kernel = 'custom_call_target="miops_' in compiled.as_text()
     timing = _time(lambda: jax.block_until_ready(jitted(*arguments)))
-    return Run(jitted(*arguments), timing.device, timing.wall, memory.temp_size_in_bytes / 1e6)
+    return Run(jitted(*arguments), timing.device, timing.wall, temp_mb, has_kernel)
 
 
 def run_torch(function: Callable[..., Any], *arguments: Any) -> Run:

@@ -5,9 +5,17 @@ import re
 from pathlib import Path
 from typing import Any
 
+BY_XLA = "†"
+
+
+class TimeOfXla(float):
+    """A time of ours on a shape that the op leaves to XLA, so that no kernel of ours ran."""
+
 
 def render(title: str, note: str, rows: list[dict[str, Any]]) -> str:
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(map(_cell, row.values()) for row in rows)]
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(map(cell, row.values()) for row in rows)]
+    if any(isinstance(value, TimeOfXla) for row in rows for value in row.values()):
+        note += f" {BY_XLA} marks where our op runs no kernel, so that both sides are XLA's code."
     return f"## {title}\n\n{note}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
@@ -15,6 +23,23 @@ def update(page: Path, header: str, table: str) -> None:
     """Replaces the page's header and the table that has the same heading, or adds it."""
     sections = _sections(page) | {table.partition("\n")[0]: table}
     page.write_text("\n".join([header, *sections.values()]))
+
+
+def open_with(page: Path, section: str) -> None:
+    """Puts a section first, in place of any that has the same heading."""
+    header = re.split(r"(?m)^## ", page.read_text())[0].rstrip() + "\n"
+    others = _sections(page)
+    others.pop(section.partition("\n")[0], None)
+    page.write_text("\n".join([header, section, *others.values()]))
+
+
+def anchor(title: str) -> str:
+    return re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+
+
+def number(text: str) -> float:
+    """Of a cell."""
+    return float(text.replace(",", "").removesuffix(BY_XLA))
 
 
 def read_table(page: Path, title: str) -> list[dict[str, str]]:
@@ -31,7 +56,9 @@ def _sections(page: Path) -> dict[str, str]:
     return {part.partition("\n")[0]: part.rstrip() + "\n" for part in parts}
 
 
-def _cell(value: Any) -> str:
+def cell(value: Any) -> str:
+    if isinstance(value, TimeOfXla):
+        return cell(float(value)) + BY_XLA
     if not isinstance(value, float):
         return str(value)
     if math.isnan(value):

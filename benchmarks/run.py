@@ -11,6 +11,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 import report
+import summary
 from measure import ON_GPU, peer
 
 # Each section's module and function, and whether it is quick enough for a CPU.
@@ -67,6 +68,7 @@ def main() -> None:
             print(text := report.render(*table), flush=True)
             if options.page:
                 report.update(options.page, header(), text)
+                summary.write(options.page)
 
 
 if __name__ == "__main__":

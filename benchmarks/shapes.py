@@ -109,7 +109,7 @@ def sweep() -> Iterator[Table]:
                     for ops in (jax_miops, jax_miops.reference)
                 )
                 check_agreement(ours, plain, max(1e-4, 4 * float(jnp.finfo(dtype).eps)))
-                row[f"Ours, {dtype}"] = ours.device
+                row[f"Ours, {dtype}"] = ours.marked
                 row[f"Over jnp, {dtype}"] = ours.device / plain.device
             rows.append(row)
     note = (

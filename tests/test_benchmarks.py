@@ -1,14 +1,19 @@
 """Every benchmark runs, on tiny inputs. The figures mean nothing, but the results must agree."""
 
+import importlib
 import re
 
+import jax.numpy as jnp
+import numpy as np
 import pytest
 from harness import QUICK_CPU, ROOT, python
+
+import jax_miops
 
 SHRUNK = """
 import sys
 sys.path.insert(0, sys.argv.pop(1))
-import beam, cat, ctc, elementwise, encoder, measure, run, shapes, transcripts
+import beam, beam_peers, cat, ctc, elementwise, encoder, measure, run, shapes, transcripts
 
 tiny = ctc.SHAPES["tiny"]
 measure.SECONDS = 0
@@ -22,6 +27,8 @@ cat.CASES = 2 * [("small", (5, None), [3, 1])]
 cat.MODEL_SHAPES, cat.OPERAND_COUNTS = cat.CASES[:1], [3]
 encoder.SHAPE, encoder.WIDTH, encoder.LAYERS = tiny._replace(rows=32), 16, 1
 beam.ROWS, beam.ROUNDS = 2, 1
+for settings in beam.OUR_SETTINGS, beam_peers.PYCTCDECODE_SETTINGS, beam_peers.FLASHLIGHT_SETTINGS:
+    del settings[1:]
 transcripts.SEEDS, transcripts.HOURS = [0], (0.02,)
 sys.argv += run.SECTIONS
 run.main()
@@ -39,3 +46,25 @@ def test_every_section_writes_its_tables_and_the_chart_reads_them(tmp_path):
     assert published - written == {"CTC wall time", "CTC temporary memory"}  # Only for GPUs.
     python(ROOT / "benchmarks/chart.py", ROOT / "docs/results-h100.md", picture)
     assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.fixture
+def benchmarks(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module
+
+
+@pytest.mark.parametrize("name", ["results-cpu.md", "results-h100.md"])
+def test_a_page_opens_with_the_summary_of_its_tables(benchmarks, name):
+    page = ROOT / "docs" / name
+    summary = benchmarks("summary").summary_of(page)
+    assert summary.count("\n") >= 9
+    assert page.read_text().split("## ")[1] == f"Summary\n\n{summary}\n"
+
+
+def test_a_time_with_no_kernel_of_ours_is_marked(benchmarks):
+    measure, logits = benchmarks("measure"), np.zeros((4, 3), np.float32)
+    with measure.untimed():
+        runs = [measure.run_jax(f, logits) for f in (jax_miops.ctc_greedy_decode, jnp.argmax)]
+    rows = [{"Ours": run._replace(device=2.0).marked} for run in runs]
+    assert benchmarks("report").render("Title", "", rows).endswith("| 2.00 |\n| 2.00† |\n")
