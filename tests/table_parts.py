@@ -20,25 +20,52 @@ ZEROS, ONES = np.zeros((2, 5, 4), np.float32), np.ones((2, 2), np.int32)
 
 
 class Op(NamedTuple):
-    """`call(ops, x, *batched, *shared)` is differentiable in x."""
+    """`call(ops, x, *batched, *shared)` returns a pytree of float arrays.
+
+    The tests differentiate every float argument, but for the `constants`.
+    """
 
     call: Callable
     targets: set  # The kernels that its value and gradient call.
     tangent_targets: set  # Those that its linearised function calls.
     batched: tuple = ()  # These have x's first axis.
     shared: tuple = ()
+    constants: tuple = ()  # Positions among all the arguments, where x is 0.
 
     @property
     def arguments(self):
         return (X, *self.batched, *self.shared)
 
-    def with_gradient(self, ops, *arguments):
-        def total(x):
-            value = self.call(ops, x, *arguments[1:])
-            return jnp.sin(value).sum(), value
+    @property
+    def moving(self):
+        """The positions of the arguments that get gradients."""
+        floats = [i for i, each in enumerate(self.arguments) if each.dtype.kind == "f"]
+        return [i for i in floats if i not in self.constants]
 
-        gradient, value = jax.grad(total, has_aux=True)(arguments[0])
-        return value, gradient
+    def of_moving(self, ops, arguments):
+        """The op as a function of a list of those arguments, and that list."""
+
+        def function(moved):
+            changes = dict(zip(self.moving, moved, strict=True))
+            return self.call(ops, *(changes.get(i, each) for i, each in enumerate(arguments)))
+
+        return function, [arguments[i] for i in self.moving]
+
+    def with_gradient(self, ops, *arguments):
+        """The value, and then each gradient of its `total`."""
+        function, moved = self.of_moving(ops, arguments)
+
+        def with_total(moved):
+            value = function(moved)
+            return total(value), value
+
+        gradients, value = jax.grad(with_total, has_aux=True)(moved)
+        return value, *gradients
+
+
+def total(value):
+    """A scalar that gives each element of each result a cotangent of its own."""
+    return sum(jnp.sin(each).sum() for each in jax.tree.leaves(value))
 
 
 def traced(function, *shapes):

@@ -17,7 +17,7 @@ def test_the_other_byte_order_after_the_native_one(op):
     expected = op.call(jax_miops, *op.arguments)
     arrays = [np.asarray(each) for each in op.arguments]
     swapped = [array.astype(array.dtype.newbyteorder()) for array in arrays]
-    assert_same_bits(op.call(jax_miops, *swapped), expected)
+    jax.tree.map(assert_same_bits, op.call(jax_miops, *swapped), expected)
 
 
 @both

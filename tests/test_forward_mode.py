@@ -9,6 +9,7 @@ import pytest
 from ctc.cases import random_batch
 from harness import assert_close, in_float64, normal, on_kernels, targets_in
 from op_table import KEY, OPS, X, assert_trees_close
+from table_parts import total
 
 import jax_miops
 
@@ -20,49 +21,60 @@ def of_x(op, ops):
     return lambda x: op.call(ops, x, *op.arguments[1:])
 
 
-def in_every_mode(op, ops, x, direction):
-    call = of_x(op, ops)
+def directions_of(inputs):
+    return [normal(7 + i, each.shape) for i, each in enumerate(inputs)]
+
+
+def in_every_mode(op, ops, inputs, directions):
+    call, _ = op.of_moving(ops, op.arguments)
 
     def along(function):
-        return lambda x: jax.jvp(function, (x,), (direction,))
+        return lambda inputs: jax.jvp(function, (inputs,), (directions,))
 
-    def consistency_loss(x):
-        value, tangent = along(lambda x: call(jnp.tanh(x)))(x)
-        return jnp.sin(value + tangent).sum()
+    def consistency_loss(inputs):
+        value, tangent = along(lambda inputs: call([*map(jnp.tanh, inputs)]))(inputs)
+        return total(jax.tree.map(jnp.add, value, tangent))
 
     def in_a_plane(point):
-        return call(x + point[0] * direction + point[1] * x)
+        return call(jax.tree.map(lambda x, d: x + point[0] * d + point[1] * x, inputs, directions))
 
     return {
-        "jvp": along(call)(x),
-        "linearize": jax.linearize(call, x)[1](direction),
+        "jvp": along(call)(inputs),
+        "linearize": jax.linearize(call, inputs)[1](directions),
         "jacfwd": jax.jacfwd(in_a_plane)(jnp.zeros(2)),
-        "grad of jvp": jax.grad(consistency_loss)(x),
-        "jvp of jvp": along(along(call))(x),
+        "grad of jvp": jax.grad(consistency_loss)(inputs),
+        "jvp of jvp": along(along(call))(inputs),
     }
 
 
 @every_op
 def test_every_mode_agrees_with_the_reference(op):
+    _, inputs = op.of_moving(jax_miops, op.arguments)
     actual, expected = (
-        jax.jit(functools.partial(in_every_mode, op, ops))(X, DIRECTION)
+        jax.jit(functools.partial(in_every_mode, op, ops))(inputs, directions_of(inputs))
         for ops in (jax_miops, jax_miops.reference)
     )
-    assert np.abs(expected["linearize"]).max() > 0.01
+    assert np.abs(flat(expected["linearize"])).max() > 0.01
     assert_trees_close(actual, expected, 1e-4)
+
+
+def flat(tree):
+    return np.concatenate([np.ravel(each) for each in jax.tree.leaves(tree)])
 
 
 @pytest.mark.parity
 @every_op
 def test_a_tangent_runs_on_a_kernel_and_is_the_gradient_times_the_direction(op):
-    value, push = jax.linearize(of_x(op, jax_miops), X)
-    compiled = jax.jit(lambda push, direction: push(direction)).lower(push, DIRECTION).compile()
+    call, inputs = op.of_moving(jax_miops, op.arguments)
+    (value, push), directions = jax.linearize(call, inputs), directions_of(inputs)
+    compiled = jax.jit(lambda push, directions: push(directions)).lower(push, directions).compile()
     assert set(targets_in(compiled.as_text())) == op.tangent_targets
-    tangent, gradient = compiled(push, DIRECTION), op.with_gradient(jax_miops, *op.arguments)[1]
-    assert_trees_close(np.vdot(np.cos(value), tangent), np.vdot(gradient, DIRECTION), 1e-4)
+    tangent, gradients = compiled(push, directions), op.with_gradient(jax_miops, *op.arguments)[1:]
+    expected = flat(gradients) @ flat(directions)
+    assert_trees_close(np.cos(flat(value)) @ flat(tangent), expected, 1e-4)
 
 
-@pytest.mark.parametrize("name", ["soft_margin_mean", "cat", "dropout", "ctc"])
+@pytest.mark.parametrize("name", ["soft_margin_mean", "cat", "dropout", "ctc", "gated"])
 def test_tangents_under_scan_checkpoint_vmap_and_a_mesh(name):
     op = OPS[name]
 

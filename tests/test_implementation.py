@@ -11,13 +11,16 @@ from op_table import KEY, OPS, X, assert_trees_close
 
 import jax_miops
 
-# Beam search and the drop-in have no such keyword, and fused dropout is partly XLA's.
-SWITCHED = sorted(name for name in OPS if not name.startswith(("ctc_beam", "ctc_optax")))
+# These three have no such keyword, and fused dropout is partly XLA's.
+SWITCHED = sorted(name for name in OPS if not name.startswith(("ctc_beam", "ctc_optax", "gated")))
 ON_KERNELS = [name for name in SWITCHED if name != "dropout_fused"]
 
 
 def step(name, implementation):
-    return jax.jit(functools.partial(OPS[name].with_gradient, Forced(implementation)))
+    op = OPS[name]
+    if (name, implementation) == ("soft_margin", "kernel"):  # The labels' gradient has no kernel.
+        op = op._replace(constants=(1,))
+    return jax.jit(functools.partial(op.with_gradient, Forced(implementation)))
 
 
 @pytest.mark.parametrize("name", SWITCHED)

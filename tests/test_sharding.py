@@ -10,7 +10,7 @@ import pytest
 from harness import assert_same_bits, normal, targets_in
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
-from op_table import KEY, OPS, ROWS, X, assert_trees_close
+from op_table import KEY, OPS, X, assert_trees_close
 
 import jax_miops
 
@@ -67,9 +67,15 @@ def run_sharded(name, mesh, spec):
     return compiled.as_text()
 
 
+def weight_count(op):
+    """How many shared arguments get a gradient, which is a sum over the devices. They come last."""
+    return sum(position > len(op.batched) for position in op.moving)
+
+
 def assert_stays_sharded(name, text, reductions=1):
+    has_sum = name == "soft_margin_mean" or weight_count(OPS[name])
     assert targets_in(text)
-    assert collectives(text) == ["all-reduce"] * (reductions if name == "soft_margin_mean" else 0)
+    assert collectives(text) == ["all-reduce"] * (reductions if has_sum else 0)
 
 
 @every_kind
@@ -90,13 +96,15 @@ def test_elementwise_ops_shard_on_any_axis(name, kind, spec):
     assert_stays_sharded(name, run_sharded(name, mesh_of(kind), spec), reductions)
 
 
-@pytest.mark.parametrize("name", ["soft_margin_mean", "cat", "dropout_fused", "ctc"])
+@pytest.mark.parametrize("name", ["soft_margin_mean", "cat", "dropout_fused", "ctc", "gated"])
 def test_a_mesh_with_both_kinds_of_axis(name):
     assert_stays_sharded(name, run_sharded(name, mesh_of("explicit", "auto"), P("a")))
 
 
 @every_kind
-@pytest.mark.parametrize("name", ["soft_margin_mean", "cat", "dropout", "dropout_fused", "ctc"])
+@pytest.mark.parametrize(
+    "name", ["soft_margin_mean", "cat", "dropout", "dropout_fused", "ctc", "gated"]
+)
 def test_sharded_arrays_with_no_mesh_set(name, kind):
     op = OPS[name]
     arguments = place(op, mesh_of(kind), P("a"))
@@ -116,11 +124,14 @@ def test_shard_map(name):
     mapped = jax.jit(jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=P("a")))
     compiled = mapped.lower(*place(op, mesh, P("a"))).compile()
     assert targets_in(compiled.as_text())
-    assert not collectives(compiled.as_text())
-    # Indices are local, so the last shard acts as an array of its own.
-    alone = jax.jit(step)(*(array[-ROWS // 4 :] for array in (X, *op.batched)), *op.shared)
-    actual = jax.device_get(compiled(*place(op, mesh, P("a"))))
-    assert_trees_close(jax.tree.map(lambda y: y[-1:], actual), alone)
+    assert collectives(compiled.as_text()) == ["all-reduce"] * bool(weight_count(op))
+    # Indices are local, so each shard acts as an array of its own.
+    shards = zip(*(np.split(array, 4) for array in (X, *op.batched)), strict=True)
+    alone = [jax.jit(step)(*shard, *op.shared) for shard in shards]
+    expected = list(jax.tree.map(lambda *parts: np.concatenate(parts), *alone))
+    for i in range(1, 1 + weight_count(op)):
+        expected[-i] = np.broadcast_to(expected[-i].sum(0), expected[-i].shape)
+    assert_trees_close(compiled(*place(op, mesh, P("a"))), tuple(expected))
 
 
 def test_a_replicated_input_to_shard_map_sums_its_gradient():
@@ -151,9 +162,14 @@ def test_vmap_over_a_sharded_axis(name, kind):
     op, mesh = OPS[name], mesh_of(kind)
     step = jax.jit(jax.vmap(functools.partial(op.with_gradient, jax_miops)))
     stacked = [np.stack([argument] * 4) for argument in op.arguments]
-    if op.shared:
+    if name.startswith("dropout"):
         stacked[-2][:3] += 1  # Other keys.
     arguments = jax.device_put(stacked, NamedSharding(mesh, P("a")))
+    if weight_count(op):  # Mapped weights would take a call for each example.
+        count = 1 + len(op.batched)
+        arguments = [*arguments[:count], *jax.device_put(op.shared, NamedSharding(mesh, P()))]
+        axes = (0,) * count + (None,) * len(op.shared)
+        step = jax.jit(jax.vmap(functools.partial(op.with_gradient, jax_miops), axes))
     with jax.set_mesh(mesh):
         compiled = step.lower(*arguments).compile()
         actual = jax.device_get(compiled(*arguments))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from harness import ROOT, assert_same_bits, normal, python, targets_in
 from op_table import KEY, OPS, X, assert_trees_close
+from table_parts import total
 
 import jax_miops
 
@@ -64,11 +65,12 @@ def test_scan_cond_and_checkpoint(op):
     expected = expected_of(op)
 
     def wrapped(ops, x, *rest):
-        def body(total, use):
+        def body(so_far, use):
             call = jax.checkpoint(lambda x: op.call(ops, x, *rest))
-            return total + jax.lax.cond(use, call, lambda _: jnp.zeros_like(total), x), None
+            value = jax.lax.cond(use, call, lambda _: start, x)
+            return jax.tree.map(jnp.add, so_far, value), None
 
-        start = jnp.zeros_like(expected[0])
+        start = jax.tree.map(jnp.zeros_like, expected[0])
         return jax.lax.scan(body, start, jnp.array([False, True]))[0]
 
     assert_trees_close(jax.jit(step_of(op._replace(call=wrapped)))(*op.arguments), expected)
@@ -90,20 +92,22 @@ def test_several_threads(op):
 
 
 def test_second_derivatives_match_finite_differences(op, x64):
-    x, *rest = op.arguments
-    x, directions = x.astype(np.float64), normal(5, (*X.shape, 2), np.float64)
+    function, inputs = op.of_moving(jax_miops, op.arguments)
+    inputs = [each.astype(np.float64) for each in inputs]
+    planes = [normal(5 + i, (*each.shape, 2), np.float64) for i, each in enumerate(inputs)]
 
-    def total(point):
-        moved = x + directions @ point
+    def height(point):
+        moved = [each + plane @ point for each, plane in zip(inputs, planes, strict=True)]
         if op is OPS["ctc_align"]:  # Finite differences would see through the stopped gradient.
-            return (jnp.sin(moved[..., 0]) * jax_miops.ctc_align(x, *rest).log_probs).sum()
-        return jnp.sin(op.call(jax_miops, moved, *rest)).sum()
+            fixed = jax_miops.ctc_align(*inputs, *op.batched).log_probs
+            return (jnp.sin(moved[0][..., 0]) * fixed).sum()
+        return total(function(moved))
 
-    gradient, steps = jax.jit(jax.grad(total)), 1e-6 * np.eye(2)
+    gradient, steps = jax.jit(jax.grad(height)), 1e-6 * np.eye(2)
     expected = np.array([(gradient(step) - gradient(-step)) / 2e-6 for step in steps])
     assert np.abs(expected).max() > 1e-4
-    assert_trees_close(jax.jit(jax.hessian(total))(np.zeros(2)), expected, 1e-6)
-    twice = jax.jit(jax.grad(lambda point: jax.grad(total)(point)[0]))
+    assert_trees_close(jax.jit(jax.hessian(height))(np.zeros(2)), expected, 1e-6)
+    twice = jax.jit(jax.grad(lambda point: jax.grad(height)(point)[0]))
     assert_trees_close(twice(np.zeros(2)), expected[0], 1e-6)
 
 
@@ -143,11 +147,11 @@ def test_decoding_and_explicit_masks(over_rows):
 
 
 def test_the_derivatives_of_masked_dropout():
-    def total(x):
+    def squares(x):
         return (jax_miops.masked_dropout(x, np.array([True, False]), 0.5) ** 2).sum()
 
-    assert jax.grad(total)(jnp.ones(2)).tolist() == [8, 0]
-    assert jax.hessian(total)(jnp.ones(2)).tolist() == [[8, 0], [0, 0]]
+    assert jax.grad(squares)(jnp.ones(2)).tolist() == [8, 0]
+    assert jax.hessian(squares)(jnp.ones(2)).tolist() == [[8, 0], [0, 0]]
 
 
 LOAD = """

@@ -21,7 +21,8 @@ class Role(enum.Enum):
     BATCHED = enum.auto()
     # It has the example axes, but may have size 1 on any of them. It is never copied to full size.
     BROADCAST = enum.auto()
-    # A flat table that all examples read. It has no example axes, and each device has all of it.
+    # Weights or a table that all examples read. It has no example axes, and reaches the handler
+    # flat and whole on each device.
     SHARED = enum.auto()
 
 

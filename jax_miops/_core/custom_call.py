@@ -67,6 +67,10 @@ class Target(NamedTuple):
         Every operand and result needs at least one more axis, or JAX before 0.12 replicates it.
         """
         roles = [*self.roles, *[Role.BATCHED] * len(operands)][: len(operands)]
+        operands = [
+            operand.reshape(-1) if role is Role.SHARED else operand
+            for operand, role in zip(operands, roles, strict=True)
+        ]
         if not self.can_split([x.shape for x in operands] + [x.shape for x in results]):
             split_rank = 0
         if split_rank == 1 and Role.SHARED in roles:

@@ -22,8 +22,10 @@ def run_on_mesh(
 ) -> Returned:
     """Calls `body`, which then sees only Auto axes, and arrays that vary over the same Manual ones.
 
+    The gradient of an argument that all devices share, such as weights, is summed over them.
+
     Args:
-      out_spec: The sharding of the results over Explicit axes.
+      out_spec: The sharding of every result's leading axes over Explicit axes.
     """
     types = [jax.typeof(array) for array in jax.tree.leaves(arguments)]
     varying = frozenset().union(*(each.manual_axis_type.varying for each in types))

@@ -28,7 +28,9 @@ OPS = {
     "ctc": Op(
         lambda ops, *batch: ops.ctc_loss(*batch), *_TARGETS, (LABELS, INPUT_LENGTHS, LABEL_LENGTHS)
     ),
-    "ctc_optax": Op(_optax, *_TARGETS, (np.float32([np.arange(FRAMES) == 0] * ROWS), LABELS)),
+    "ctc_optax": Op(
+        _optax, *_TARGETS, (np.float32([np.arange(FRAMES) == 0] * ROWS), LABELS), constants=(1,)
+    ),
 }
 
 SIGNATURES = {

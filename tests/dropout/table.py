@@ -11,7 +11,7 @@ def _dropout(targets, **options):
     def call(ops, x, key, rate):
         return ops.dropout(key, x, rate, **options)
 
-    return Op(call, *targets, shared=(KEY, np.float32(0.25)))
+    return Op(call, *targets, shared=(KEY, np.float32(0.25)), constants=(2,))
 
 
 OPS = {
