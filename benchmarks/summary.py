@@ -54,7 +54,9 @@ def beam(rows: Rows) -> str:
         errors = f"{best['Word errors']} word errors to our {ours['Word errors']}"
         return f"On {kind} speech {best['Decoder']} makes {errors}, in {ratio} times our time."
 
-    return f"our defaults beside the best peer, with an in-domain model. {on('clean')} {on('noisy')}"
+    return (
+        f"our defaults beside the best peer, with an in-domain model. {on('clean')} {on('noisy')}"
+    )
 
 
 def _word_errors(row: dict[str, str]) -> int:

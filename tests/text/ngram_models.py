@@ -28,6 +28,15 @@ def random_model(order, *, seed=0, words=12, sentences=12, has_unknown=True) -> 
     }
 
 
+def in_mixed_case(model, seed):
+    """Its words become spellings of a few, so that many n-grams meet."""
+    spellings = ["ab", "Ab", "AB", "aB", "c", "C", "de", "De", "DE", "e", "B", "cC"]
+    random.Random(seed).shuffle(spellings)
+    words = [word for (word, *rest) in model if not rest and "<" not in word]
+    names = dict(zip(words, spellings, strict=True))
+    return {tuple(names.get(word, word) for word in ngram): w for ngram, w in model.items()}
+
+
 def unigram_model(scores: dict[str, float]) -> Model:
     return {(word,): (score, 0.0) for word, score in scores.items()}
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from text.kenlm_writer import TYPES, kenlm_binary
-from text.ngram_models import arpa_text, load, random_model
+from text.ngram_models import arpa_text, in_mixed_case, load, random_model
 
 pytestmark = [pytest.mark.boundary, pytest.mark.parametrize("kind", ["arpa", *TYPES])]
 
@@ -55,6 +55,7 @@ def spoil(rng, data, pieces):
 def test_spoilt_files(tmp_path, kind):
     rng = random.Random(kind)
     files = [file_of(kind, random_model(order, sentences=3 * order**2)) for order in (2, 3, 4)]
+    files.append(file_of(kind, in_mixed_case(random_model(3), seed=0)))
     loaded = 0
     for _ in range(ROUNDS):
         data = spoil(rng, rng.choice(files), TEXTS if kind == "arpa" else NUMBERS)

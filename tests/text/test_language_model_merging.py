@@ -1,7 +1,6 @@
 """Words that fold together, and words that a file lists twice."""
 
 import math
-import random
 import string
 import unicodedata
 
@@ -13,6 +12,7 @@ from text.ngram_models import (
     LOWER,
     arpa_text,
     assert_scores_as,
+    in_mixed_case,
     load,
     random_model,
     unigram_model,
@@ -32,15 +32,6 @@ def file_of(model, kind):
 
 def log10_score(lm, text):
     return round(lm.score(text) / math.log(10), 4)
-
-
-def in_mixed_case(model, seed):
-    """Its words become spellings of a few, so that many n-grams meet."""
-    spellings = ["ab", "Ab", "AB", "aB", "c", "C", "de", "De", "DE", "e", "B", "cC"]
-    random.Random(seed).shuffle(spellings)
-    words = [word for (word, *rest) in model if not rest and "<" not in word]
-    names = dict(zip(words, spellings, strict=True))
-    return {tuple(names.get(word, word) for word in ngram): w for ngram, w in model.items()}
 
 
 def merged(model):
