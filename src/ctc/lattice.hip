@@ -1,15 +1,36 @@
-// Stage 2 on the GPU, whose tiles ctc.h draws. A row takes the first of these paths that suits it:
+// CTC's lattice on the GPU: from each frame's emissions to each row's loss and occupancy.
 //
-// - a row that fits in shared memory goes to on_chip.hip, together with stage 1;
-// - short: one block does it all, which saves two launches;
-// - medium: a block for each direction;
-// - long: a block for each tile of each direction, and a launch for each diagonal, so that no block
-//   ever waits for another.
+// A row has T frames and L labels. With y the emissions, alpha[t, s] is the probability of reaching
+// state s with frame t emitted, and beta[t, s] that of finishing from there. Both follow the
+// recurrence in ctc.h, beta on reversed frames and labels. For any frame m,
+//
+//   P               = sum over s of alpha[m, s] * beta[m, s] / y[m, s]       loss = -log P
+//   occupancy[t, s] = alpha[t, s] * beta[t, s] / y[t, s] / P
+//
+// Frames must go in order, so a row's time is its number of steps. To halve that, m is the middle
+// frame, and the two directions run at once, in three phases:
+//
+//   1. To the middle. Alpha takes the first half of the frames, and beta the second. For a gradient
+//      each stores its values as they are before the emission, so that nothing divides by y.
+//   2. The meeting sums P, and writes the loss. Without a gradient, that is all.
+//   3. From the middle. Each goes on through the other's half, and turns what is stored there into
+//      occupancy, in place.
+//
+// A thread holds one *pair* of states: a label and the blank before it, so a row has L + 1. A
+// *chunk* is the few frames between two barriers. `Sweep` advances a block's pairs, its *tile*,
+// over some chunks, its *span*, and leaves their last values in global memory as the *frontier*.
+//
+// Each row takes the first of these paths that has room for its pairs:
+//
+//   on chip   on_chip.hip, if the whole lattice fits in shared memory
+//   short     ShortRowKernel: one block does all three phases, which saves two launches
+//   medium    SweepKernel, MeetKernel and SweepKernel again, with a block for each direction
+//   long      the same, with a block for each tile, and a launch for each diagonal of the tiles and
+//             spans that ctc.h draws, so that no block ever waits for another
 //
 // The host knows only the padded sizes, so it launches each path that some row might need. A block
-// returns at once if its row's true label count belongs to another.
-#include <cmath>
-
+// returns at once if its row's true label count belongs to another. lattice_plan.h has the sizes.
+#include "ctc/lattice_plan.h"
 #include "ctc/on_chip.h"
 #include "ctc/sweep.h"
 #include "ctc/tally.h"
@@ -17,26 +38,11 @@
 namespace miops::ctc {
 namespace {
 
-// Both directions of a short row give each of a multiprocessor's four schedulers at most one wave.
-constexpr int kLeastShortPairs = 64;
-constexpr int kMostShortPairs = 256;
-// Wider rows are slower in one block than in two. That matters less than two launches do if they
-// have no more frames than this, and not at all if there are this many rows to fill the chip.
-constexpr int kFewFrames = 160;
-constexpr int kManyRows = 67;
-// The pairs that a large GPU has registers for at one time, in both directions.
-constexpr int kResidentPairs = 1 << 15;
-// Takes labels padded to 512, and leaves a thread 96 registers.
-constexpr int kMediumPairs = 640;
-// In a long row. A smaller tile would need more seams than exported programs have room for.
-constexpr int kTilePairs = 256;
 // The largest block, since one block sums over all of a row's frames and pairs.
 constexpr int kMeetThreads = 1024;
-// The time to launch a span and fill its pipeline of waves, in chunks.
-constexpr int kSpanOverhead = 18;
 
-// A launch takes the rows that have at least `least_labels`.
-struct Rows {
+// The rows that are left for a launch. An earlier path has taken those with fewer labels.
+struct RowsLeft {
   int least_labels;
   LossProblem problem;
 };
@@ -44,16 +50,17 @@ struct Rows {
 template <class Real>
 struct Meeting {
   Outcome outcome;
-  Scaled<Real> probability;
+  Scaled<Real> probability;  // P.
 };
 
-// Joins the two frontiers, and records the row's loss. All of the block must call this, each thread
-// with its part of the tally.
+// Phase 2. All of the block must call this. Each thread brings its share of the tally: the sums
+// over frames and labels, other than P, that decide the loss.
 template <class Real, int kMaxThreads>
 MIOPS_DEVICE Meeting<Real> Meet(const LossProblem& p, int64_t row_index, const Row<Real>& row,
                                 int frames, Tally<Real> tally) {
   using Shared = PerWave<Tally<Real>, kMaxThreads>;
   MIOPS_SHARED(Shared, shared);
+  // `Crossing` is a pair's terms of P, from the two frontiers.
   for (int pair = threadIdx.x; pair <= row.labels.count; pair += blockDim.x) {
     tally.probability = (tally.probability + row.Crossing(pair)).Normalised();
   }
@@ -65,10 +72,10 @@ MIOPS_DEVICE Meeting<Real> Meet(const LossProblem& p, int64_t row_index, const R
   return {.outcome = outcome, .probability = tally.probability};
 }
 
-// The even waves run alpha and the odd ones beta, so that those with labels are spread evenly over
-// the schedulers.
+// A block for each row, with a thread for each pair in each direction. The even waves run alpha and
+// the odd ones beta, so that those with labels are spread evenly over the schedulers.
 template <class Real, Pass kFirstPass>
-__global__ MIOPS_BOUNDS(2 * kMostShortPairs, 1) void ShortRowKernel(MIOPS_ARGUMENTS Rows rows) {
+__global__ MIOPS_BOUNDS(2 * kMostShortPairs, 1) void ShortRowKernel(MIOPS_ARGUMENTS RowsLeft rows) {
   struct Shared {
     Relays<Real, kMostShortPairs> directions[2];
   };
@@ -77,28 +84,30 @@ __global__ MIOPS_BOUNDS(2 * kMostShortPairs, 1) void ShortRowKernel(MIOPS_ARGUME
   const int64_t row_index = blockIdx.x;
   const auto row = Row<Real>::InScratch(p, row_index);
   const int frames = p.saved.row_stats[row_index].real_frames;
-  const int lanes = blockDim.x / 2;
-  if (row.labels.count < rows.least_labels || row.labels.count >= lanes) return;
+  const int most_pairs = blockDim.x / 2;
+  if (row.labels.count < rows.least_labels || row.labels.count >= most_pairs) return;
+
   const int row_chunks = ChunkCount<Real>(frames);
-  const int waves = lanes / kWave;
+  const int waves = most_pairs / kWave;  // In each direction.
   const int wave_in_block = WaveIndex();
   const bool backward = wave_in_block % 2 == 1;
   const int wave = wave_in_block / 2;
   const int middle = ChunksToMiddle(row_chunks, backward);
+  // The directions share the block's barriers, so both count them for alpha's longer half.
   Span span{.backward = backward,
             .tile = 0,
             .first_chunk = 0,
             .chunks = middle,
             .most_chunks = ChunksToMiddle(row_chunks, /*backward=*/false)};
 
-  Sweep<Real, kFirstPass> to_middle(row, row_chunks, span, wave, waves, {});
+  Sweep<Real, kFirstPass> to_middle(row, row_chunks, span, wave, waves, /*posterior=*/{});
   const auto tally = Tally<Real>::Of(p, row_index, threadIdx.x, blockDim.x);
   to_middle.Run(shared.directions[backward]);
-  __syncthreads();
+  __syncthreads();  // Both frontiers are now written.
   const auto meeting = Meet<Real, 2 * kMostShortPairs>(p, row_index, row, frames, tally);
 
   if constexpr (kFirstPass == Pass::kStore) {
-    if (meeting.outcome != Outcome::kFinite) return;
+    if (meeting.outcome != Outcome::kFinite) return;  // An infeasible or NaN row has no occupancy.
     span.first_chunk = middle;
     span.chunks = row_chunks - middle;
     Sweep<Real, Pass::kCombine> from_middle(row, row_chunks, span, wave, waves,
@@ -107,14 +116,16 @@ __global__ MIOPS_BOUNDS(2 * kMostShortPairs, 1) void ShortRowKernel(MIOPS_ARGUME
   }
 }
 
-// One launch. It has a block for each row, each of its tiles and each direction, in that order.
+// One launch of SweepKernel. Span s of tile t needs span s - 1 of its own tile and span s of the
+// tile before, so all those with s + t = index can run at once.
 struct Diagonal {
   int span_chunks;
-  int index;  // Tile t takes span index - t.
-  int first_tile, tiles;
-  Rows rows;
+  int index;
+  int first_tile, tiles;  // Those that the diagonal crosses.
+  RowsLeft rows;
 };
 
+// Phase 1, or with Pass::kCombine phase 3. The blocks are [row, tile, direction].
 template <class Real, Pass kPass>
 __global__ MIOPS_BOUNDS(kMediumPairs, 1) void SweepKernel(MIOPS_ARGUMENTS Diagonal d) {
   using Shared = Relays<Real, kMediumPairs>;
@@ -127,6 +138,7 @@ __global__ MIOPS_BOUNDS(kMediumPairs, 1) void SweepKernel(MIOPS_ARGUMENTS Diagon
 
   const int row_chunks = ChunkCount<Real>(stats.real_frames);
   const int middle = ChunksToMiddle(row_chunks, backward);
+  // Each direction counts chunks from its own end of the row.
   const int half_start = kPass == Pass::kCombine ? middle : 0;
   const int half_end = kPass == Pass::kCombine ? row_chunks : middle;
   const int span_index = d.index - tile;
@@ -152,8 +164,9 @@ __global__ MIOPS_BOUNDS(kMediumPairs, 1) void SweepKernel(MIOPS_ARGUMENTS Diagon
   sweep.Run(shared);
 }
 
+// Phase 2, with a block for each row. It leaves P for phase 3.
 template <class Real>
-__global__ __launch_bounds__(kMeetThreads) void MeetKernel(MIOPS_ARGUMENTS Rows rows) {
+__global__ __launch_bounds__(kMeetThreads) void MeetKernel(MIOPS_ARGUMENTS RowsLeft rows) {
   const LossProblem& p = rows.problem;
   const int64_t row_index = blockIdx.x;
   const auto row = Row<Real>::InScratch(p, row_index);
@@ -164,60 +177,39 @@ __global__ __launch_bounds__(kMeetThreads) void MeetKernel(MIOPS_ARGUMENTS Rows 
   if (threadIdx.x == 0) *row.probability = meeting.probability;
 }
 
-int SpanCount(int64_t rows, int chunks, int tiles) {
-  // Spans let a row's tiles run at once, which gains nothing if one tile of each row fills the
-  // chip.
-  if (rows * kTilePairs >= kResidentPairs) return 1;
-  // This minimises the launches times the length of each:
-  // (spans + tiles - 1) * (chunks / spans + overhead).
-  return Max(1, static_cast<int>(std::sqrt(1.0 * chunks * (tiles - 1) / kSpanOverhead)));
-}
-
-// Takes both directions to the middle, or on from it.
+// Phase 1 or 3 of the medium and long rows.
 template <class Real, Pass kPass>
-void SweepHalf(Device device, const Rows& rows) {
-  const LossProblem& p = rows.problem;
-  const Logits& logits = p.batch.logits;
-  const int pairs = p.batch.MostLabels() + 1;
-  const int threads = pairs <= kMediumPairs ? WholeWaves(pairs) : kTilePairs;
-  const int tiles = static_cast<int>(CeilDiv(pairs, threads));
-  const int chunks = Max(1, ChunksToMiddle(ChunkCount<Real>(logits.frames), /*backward=*/false));
-  const int spans = SpanCount(logits.rows, chunks, tiles);
-  for (int index = 0; index < spans + tiles - 1; ++index) {
-    const int first_tile = Max(0, index - spans + 1);
-    const int end_tile = Min(tiles, index + 1);
-    const Diagonal diagonal{.span_chunks = static_cast<int>(CeilDiv(chunks, spans)),
+void SweepHalf(Device device, const RowsLeft& rows) {
+  const Batch& batch = rows.problem.batch;
+  const Tiling tiling = Tiling::Of<Real>(batch);
+  for (int index = 0; index < tiling.Diagonals(); ++index) {
+    const int first_tile = Max(0, index - tiling.spans + 1);
+    const int end_tile = Min(tiling.tiles, index + 1);
+    const Diagonal diagonal{.span_chunks = tiling.span_chunks,
                             .index = index,
                             .first_tile = first_tile,
                             .tiles = end_tile - first_tile,
                             .rows = rows};
-    Launch<SweepKernel<Real, kPass>>(device, 2 * logits.rows * diagonal.tiles, threads, diagonal);
+    const int64_t blocks = batch.logits.rows * diagonal.tiles * 2;
+    Launch<SweepKernel<Real, kPass>>(device, blocks, tiling.tile_pairs, diagonal);
   }
-}
-
-// The most pairs of a row that counts as short, or 0 if none does.
-int ShortPairs(const Batch& batch) {
-  const Logits& logits = batch.logits;
-  const int pairs = WholeWaves(batch.MostLabels() + 1);
-  if (pairs > kLeastShortPairs && logits.frames > kFewFrames && logits.rows < kManyRows) return 0;
-  // Idle lanes take registers too, so blocks that are as wide as the padding would run in turns.
-  const int resident = static_cast<int>(kResidentPairs / logits.rows / kWidestWave * kWidestWave);
-  return Clamp(resident, kLeastShortPairs, Min(pairs, kMostShortPairs));
 }
 
 template <class Real, Pass kFirstPass>
-void ComputeLattice(Device device, Rows rows) {
+void ComputeLattice(Device device, RowsLeft rows) {
   const Batch& batch = rows.problem.batch;
   const Logits& logits = batch.logits;
-  const int pairs = batch.MostLabels() + 1;
-  if (const int short_pairs = ShortPairs(batch); short_pairs > 0) {
+  const int short_pairs = ShortPairs(batch);
+  if (short_pairs > 0) {
     Launch<ShortRowKernel<Real, kFirstPass>>(device, logits.rows, 2 * short_pairs, rows);
     rows.least_labels = short_pairs;
   }
-  if (pairs <= rows.least_labels) return;
+  if (batch.MostLabels() < rows.least_labels) return;
+
   SweepHalf<Real, kFirstPass>(device, rows);
   // Where the block allows, a thread takes one pair and two frames.
-  const int meet_threads = Min(WholeWaves(Max(pairs, logits.frames / 2)), kMeetThreads);
+  const int useful_threads = Max(batch.MostLabels() + 1, logits.frames / 2);
+  const int meet_threads = Min(WholeWaves(useful_threads), kMeetThreads);
   Launch<MeetKernel<Real>>(device, logits.rows, meet_threads, rows);
   if (kFirstPass == Pass::kStore) SweepHalf<Real, Pass::kCombine>(device, rows);
 }
@@ -233,6 +225,7 @@ ScratchParts ScratchNeeded(const RowSizes& sizes) {
   constexpr int kValuesPerPair = sizeof(Pair<float>) / sizeof(Scaled<float>);
   const Size labels = sizes.MostLabels();
   const bool is_one_tile = labels.IsKnown() && labels.Value() + 1 <= kMediumPairs;
+  // A seam holds a tile's last label on every frame, for the next tile.
   const Size seams = is_one_tile ? 0 : labels / kTilePairs;
   return {.emissions = sizes.Emissions(),
           .frontiers = (labels + 1) * (2 * kValuesPerPair),  // Alpha's and beta's.
@@ -243,8 +236,9 @@ ScratchParts ScratchNeeded(const RowSizes& sizes) {
 }
 
 void ComputeLoss(Device device, const LossProblem& p) {
-  const Rows others{.least_labels = OnChipLabelLimit(p.Sizes()), .problem = p};
+  const RowsLeft others{.least_labels = OnChipLabelLimit(p.Sizes()), .problem = p};
   if (others.least_labels > 0) {
+    // This also computes the emissions of the rows that it leaves.
     ComputeLossOnChip(device, p, others.least_labels);
     if (AllFitOnChip(p.Sizes())) return;
   } else {
