@@ -61,20 +61,6 @@ __global__ __launch_bounds__(kMostThreads) void EmissionKernel(MIOPS_ARGUMENTS A
   EmitFrame<T, kMostThreads>(p.batch, row_index, row, frame_logits, frame, slot, team);
 }
 
-// A wave's fixed work is most of a narrow frame's, which favours narrow teams. But then so many
-// frames are in flight that wide ones leave the cache before their scores are gathered.
-template <class T>
-int TeamBitsFor(const Batch& batch) {
-  constexpr int kLogitsPerMember = 40, kScoresPerMember = 10;
-  constexpr int64_t kLeastWanted = 8;  // Fewer would write parts of memory sectors.
-  const Logits& logits = batch.logits;
-  const int64_t for_work =
-      Max(CeilDiv(logits.classes, kLogitsPerMember), CeilDiv(batch.MostScores(), kScoresPerMember));
-  const int64_t wanted =
-      Max(Clamp<int64_t>(for_work, kLeastWanted, kBlockThreads), WidthToFillChip(logits));
-  return TeamBits(Min(UsefulTeamWidth<T>(logits, batch.MostScores()), wanted), kMostThreads);
-}
-
 template <class T>
 void LaunchEmissions(Device device, const LossProblem& p) {
   const Logits& logits = p.batch.logits;
@@ -82,7 +68,8 @@ void LaunchEmissions(Device device, const LossProblem& p) {
     const int threads = WholeWaves(Clamp(logits.frames, 1, kMostThreads));
     Launch<NumberFramesKernel<RealOf<T>>>(device, logits.rows, threads, p);
   }
-  const FrameGrid grid = FrameGrid::Of(PaddedFrames(logits.frames), TeamBitsFor<T>(p.batch));
+  const int team_bits = TeamBitsForWriting<T>(logits, p.batch.MostScores(), kMostThreads);
+  const FrameGrid grid = FrameGrid::Of(PaddedFrames(logits.frames), team_bits);
   Launch<EmissionKernel<T>>(device, logits.rows * grid.blocks_per_row, grid.BlockThreads(),
                             Arguments{.grid = grid, .problem = p});
 }

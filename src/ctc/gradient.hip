@@ -126,20 +126,12 @@ void LaunchGradient(Device device, const GradientProblem& p) {
   const Logits& logits = p.batch.logits;
   const int labels = p.batch.MostLabels();
   const int classes = PackedClasses<T>(logits.classes, p.gradient);
-  const auto stretches = [&](int bits) { return CeilDiv(classes, kLogitsPerThread << bits); };
-  // Wide teams leave lanes idle in a frame's last stretch, and narrow ones read its occupancy again
-  // for each stretch.
-  const auto cost = [&](int bits) {
-    return stretches(bits) * ((kLogitsPerThread << bits) + labels);
-  };
-  // The narrowest that we consider reads the labels in two rounds.
-  int bits = TeamBits(CeilDiv(labels, 2 * kLabelsPerThread));
-  for (int wider = bits + 1; (1 << wider) <= kBlockThreads; ++wider) {
-    if (cost(wider) <= cost(bits)) bits = wider;
-  }
-  const int64_t blocks_per_row = CeilDiv(logits.frames * stretches(bits), kBlockThreads >> bits);
+  // The narrowest team that we consider reads the labels' occupancy in two rounds.
+  const int bits = TeamBitsForStretches(classes, labels, CeilDiv(labels, 2 * kLabelsPerThread));
+  const int64_t stretches = Stretches(classes, bits);
+  const int64_t blocks_per_row = CeilDiv(logits.frames * stretches, kBlockThreads >> bits);
   const Arguments arguments{.team_bits = bits,
-                            .stretches = Divisor::Of(stretches(bits)),
+                            .stretches = Divisor::Of(stretches),
                             .blocks_per_row = Divisor::Of(blocks_per_row),
                             .problem = p};
   Launch<GradientKernel<T>>(device, logits.rows * blocks_per_row, kBlockThreads, arguments);

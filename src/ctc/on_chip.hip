@@ -188,10 +188,10 @@ template <class T>
 void LaunchOnChip(Device device, const LossProblem& p, int label_limit) {
   const Logits& logits = p.batch.logits;
   const int slots = PaddedFrames(logits.frames);
-  int bits = TeamBits(UsefulTeamWidth<T>(logits, p.batch.MostScores()));
+  const int64_t useful_width = UsefulTeamWidth<T>(logits, p.batch.MostScores());
   const bool prefers_small = logits.rows >= kManyRows && logits.classes <= kFewClasses;
   const int most_threads = prefers_small ? kBlockThreads : kMaxThreads;
-  while ((slots << bits) > most_threads) --bits;
+  const int bits = TeamBitsInOneBlock(slots, useful_width, most_threads);
   // Whole teams, and a wave for each role.
   const int threads = Max(WholeWaves(slots << bits), kBlockThreads);
   const Arguments arguments{.team_bits = bits, .label_limit = label_limit, .problem = p};

@@ -147,7 +147,6 @@ template <class T>
 void AlignRows(Device device, const Problem& p) {
   const Logits& logits = p.batch.logits;
   if (p.batch.apply_softmax) {
-    // The loss's teams, so that both add a frame's terms in the same order.
     const int64_t useful_width = UsefulTeamWidth<T>(logits, p.batch.MostScores());
     LaunchSoftmaxes(device, logits, TeamBitsAcrossChip(logits, useful_width), p.softmaxes);
   }

@@ -96,10 +96,7 @@ __global__ __launch_bounds__(kMaxPackThreads) void PackKernel(MIOPS_ARGUMENTS Pr
 template <class T>
 void FindWinners(Device device, const Problem& problem) {
   const Logits& logits = problem.logits;
-  const int64_t useful_width = UsefulTeamWidth<T>(logits, /*gathers=*/0);
-  // With so few classes, the idle lanes of the usual narrowest team would cost more than the loads.
-  const int team_bits =
-      useful_width <= 2 ? useful_width - 1 : TeamBitsAcrossChip(logits, useful_width);
+  const int team_bits = TeamBitsForOneValue(logits, UsefulTeamWidth<T>(logits, /*gathers=*/0));
   const int64_t blocks = CeilDiv(logits.rows * logits.frames, kBlockThreads >> team_bits);
   const WinnerArguments arguments{
       .team_bits = team_bits, .frames = Divisor::Of(Max(1, logits.frames)), .problem = problem};

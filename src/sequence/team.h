@@ -1,11 +1,13 @@
 // A team is the neighbouring GPU threads that take one frame. It has 2^bits members, from 4 to a
 // whole block, so that narrow frames leave few lanes idle and wide ones are read quickly.
+// team_size.h chooses the width.
 #pragma once
 
 #include "platform/math.h"
 #include "platform/pack.h"
 #include "platform/wave.h"
 #include "sequence/logits.h"
+#include "sequence/team_size.h"
 
 namespace miops::sequence {
 
@@ -17,55 +19,6 @@ struct Team {
     return {.member = static_cast<int>(threadIdx.x) & (width - 1), .width = width};
   }
 };
-
-// In one round, a member loads this many logits and then uses them. Packs follow the alignment of
-// memory, so a frame's first and last may be partial.
-constexpr int kLogitsPack = 4;
-constexpr int kLogitsPacks = 4;
-constexpr int kLogitsPerThread = kLogitsPack * kLogitsPacks;
-// Likewise for scores that it gathers one by one.
-constexpr int kGathersPerThread = 4;
-
-// The most elements that the packs of one frame cover, in an array that starts at `base`.
-template <class T>
-int PackedClasses(int classes, const void* base) {
-  const bool aligned = classes % kLogitsPack == 0 && IsAligned(base, kLogitsPack * sizeof(T));
-  return aligned ? classes : classes + kLogitsPack - 1;
-}
-
-// Fewer than 4 members would waste memory sectors.
-constexpr int kLeastTeamBits = 2;
-
-// The narrowest team that has this many threads, if a block does.
-inline int TeamBits(int64_t threads, int block_threads = kBlockThreads) {
-  int bits = kLeastTeamBits;
-  while ((1 << bits) < Min<int64_t>(threads, block_threads)) ++bits;
-  return bits;
-}
-
-// A team this wide reads a frame in one round, and gathers some of its scores in another.
-template <class T>
-int64_t UsefulTeamWidth(const Logits& logits, int gathers) {
-  return Max(CeilDiv(PackedClasses<T>(logits.classes, logits.data), kLogitsPerThread),
-             CeilDiv(gathers, kGathersPerThread));
-}
-
-inline int64_t WidthToFillChip(const Logits& logits) {
-  constexpr int64_t kEnoughThreads = 1 << 17;  // For a large GPU.
-  return kEnoughThreads / Max<int64_t>(1, logits.rows * logits.frames);
-}
-
-// The team for a kernel that spreads all the frames over the chip.
-inline int TeamBitsAcrossChip(const Logits& logits, int64_t useful_width) {
-  // A narrow team that takes several rounds leaves fewer lanes idle in the last one.
-  constexpr int kMostRounds = 8;
-  // With narrower teams, so many frames are in flight that they leave the cache before their scores
-  // are gathered.
-  constexpr int64_t kLeastWanted = 32;
-  const int64_t for_few_rounds = CeilDiv(useful_width, kMostRounds);
-  const int64_t wanted = Max(kLeastWanted, Max(for_few_rounds, WidthToFillChip(logits)));
-  return TeamBits(Min(useful_width, wanted));
-}
 
 // Gives each frame of each row a team, in blocks of kBlockThreads, or of one wider team. A row's
 // last block may have teams past its last frame.
