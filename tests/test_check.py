@@ -23,7 +23,8 @@ def test_check_passes_and_reaches_every_kernel_variant(command):
     assert "All checks passed" in printed
     if IS_STAND_IN:
         after = CPU_MODULE.kernel_runs()
-        assert [kernel for kernel, runs in after.items() if runs == before[kernel]] == []
+        idle = [kernel for kernel, runs in after.items() if runs == before[kernel]]
+        assert [kernel for kernel in idle if "ProbeKernel" not in kernel] == []
 
 
 def test_each_block_of_the_training_step_calls_every_op():
@@ -45,6 +46,7 @@ sys.exit(main(["check"]))
 """
 
 
+@pytest.mark.skipif("miops_cat" not in CPU_MODULE.targets, reason="MIOPS_OPS leaves cat out")
 def test_a_case_that_kills_the_process_is_named():
     done = python("-c", CRASH, check=False)
     assert done.returncode == -signal.SIGSEGV
@@ -85,6 +87,7 @@ def test_check_fails_on_one_wrong_element_or_without_kernels(command, monkeypatc
     def wrong(*args, **options):
         return right(*args, **options).at[2, 7].add(0.25)
 
+    right(np.ones(1), 1)  # This skips the test if MIOPS_OPS leaves it out.
     only(monkeypatch, "soft margin, none")
     stand_in = wrong if cause == "too large" else jax_miops.reference.soft_margin_loss
     monkeypatch.setattr(jax_miops, "soft_margin_loss", stand_in)

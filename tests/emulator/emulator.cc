@@ -17,8 +17,6 @@ namespace {
 
 using boost::context::fiber;
 
-constexpr size_t kSharedLimit = 64 << 10;  // AMD's.
-constexpr unsigned kThreadLimit = 1024;
 constexpr size_t kStackBytes = 64 << 10;
 constexpr int kPoison = 0xff;  // NaN in every float type.
 
@@ -39,6 +37,7 @@ struct Allocation {
 
 Thread* current;
 std::map<const void*, Allocation> shared_memory;
+constexpr char kDynamicSite{};
 
 struct ReusedStack {
   unsigned thread;
@@ -134,11 +133,15 @@ void* SharedMemory(const void* site, size_t bytes) {
   return memory.bytes.get();
 }
 
-hipError_t Run(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
+void* DynamicSharedMemory() { return SharedMemory(&kDynamicSite, 0); }
+
+hipError_t Run(unsigned blocks, unsigned threads, size_t dynamic_shared_bytes,
+               const std::function<void()>& kernel) {
   if (blocks == 0 || threads == 0) return "an empty grid";
   if (threads > kThreadLimit) return "too many threads";
   if (threads % wave_width != 0) return "a block that ends in part of a wave";
   shared_memory.clear();
+  SharedMemory(&kDynamicSite, dynamic_shared_bytes);
   blockDim = threads;
   gridDim = blocks;
   for (unsigned i = 0; i < blocks; ++i) {

@@ -9,8 +9,13 @@
 
 namespace emulator {
 
+constexpr size_t kSharedLimit = 64 << 10;  // AMD's.
+constexpr unsigned kThreadLimit = 1024;
+constexpr int kMultiprocessors = 6;  // As in an integrated GPU.
+
 // Runs `kernel` for each thread of a grid. Only one grid may run at a time.
-hipError_t Run(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
+hipError_t Run(unsigned blocks, unsigned threads, size_t dynamic_shared_bytes,
+               const std::function<void()>& kernel);
 
 // Run the last block and the last wave first. A missing barrier shows in one order or the other.
 extern bool run_in_reverse;

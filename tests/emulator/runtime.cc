@@ -47,6 +47,17 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int gpu) {
   return hipSuccess;
 }
 
+hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int) {
+  *value = attribute == hipDeviceAttributeMultiprocessorCount ? kMultiprocessors : kSharedLimit;
+  return hipSuccess;
+}
+
+hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void*, int threads,
+                                                        size_t) {
+  *blocks = kThreadLimit / threads;
+  return hipSuccess;
+}
+
 hipError_t hipFuncGetAttributes(hipFuncAttributes*, const void*) {
   const std::lock_guard lock(one_call_at_a_time);
   ++kernel_queries;
@@ -55,12 +66,12 @@ hipError_t hipFuncGetAttributes(hipFuncAttributes*, const void*) {
   return last_error;
 }
 
-hipError_t hipLaunchKernel(const void* address, dim3 blocks, dim3 threads, void** arguments, size_t,
-                           hipStream_t) {
+hipError_t hipLaunchKernel(const void* address, dim3 blocks, dim3 threads, void** arguments,
+                           size_t shared_bytes, hipStream_t) {
   const std::lock_guard lock(one_call_at_a_time);
   if (!HasCode(current_gpu)) raise(SIGSEGV);  // As HIP 7.2 does.
   const Kernel& kernel = *static_cast<const Kernel*>(address);
-  return Run(blocks.x, threads.x, [&] {
+  return Run(blocks.x, threads.x, shared_bytes, [&] {
     ++*kernel.runs;
     kernel.run_thread(arguments[0]);
   });

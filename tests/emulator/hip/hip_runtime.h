@@ -12,6 +12,8 @@
 #define MIOPS_SHARED(Type, name)       \
   static constexpr char name##_site{}; \
   Type& name = *static_cast<Type*>(emulator::SharedMemory(&name##_site, sizeof(Type)))
+#define MIOPS_DYNAMIC_SHARED(Type, name) \
+  Type* const name = static_cast<Type*>(emulator::DynamicSharedMemory())
 #define MIOPS_KERNEL_ADDRESS(kernel) &emulator::kernel_of<kernel>
 #define MIOPS_ARCHITECTURES emulator::built_architecture
 
@@ -37,6 +39,7 @@ extern const char* const built_architecture;
 
 void Barrier(const char* file, int line);
 void* SharedMemory(const void* site, size_t bytes);
+void* DynamicSharedMemory();
 
 // What a kernel's address points to.
 struct Kernel {
@@ -70,11 +73,20 @@ constexpr hipError_t hipSuccess = nullptr;
 struct hipDeviceProp_t {
   const char* gcnArchName;
 };
-struct hipFuncAttributes {};
+struct hipFuncAttributes {
+  size_t sharedSizeBytes = 0;  // The emulator learns it only while the kernel runs.
+};
+enum hipDeviceAttribute_t {
+  hipDeviceAttributeMaxSharedMemoryPerBlock,
+  hipDeviceAttributeMultiprocessorCount
+};
 
 hipError_t hipGetDevice(int* gpu);
 hipError_t hipGetDeviceCount(int* count);
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int gpu);
+hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int gpu);
+hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* kernel,
+                                                        int threads, size_t shared_bytes);
 hipError_t hipFuncGetAttributes(hipFuncAttributes* attributes, const void* kernel);
 hipError_t hipLaunchKernel(const void* kernel, dim3 blocks, dim3 threads, void** arguments,
                            size_t shared_bytes, hipStream_t stream);
