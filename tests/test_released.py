@@ -1,6 +1,8 @@
 """What users stored or wrote against a release must keep working. Never edit a stored file."""
 
+import dataclasses
 import inspect
+import os
 import pickle
 import pkgutil
 
@@ -20,16 +22,24 @@ EXPORTS = sorted(ROOT.glob("tests/*/stored/*.npz"))
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 1e-3}
 
 
-def as_case(file):
-    # The emulator runs the GPU's kernels with the CPU's scratch, which is smaller after version 1.
-    marks = [pytest.mark.parity, pytest.mark.boundary] if file.stem.startswith("v1") else []
-    return pytest.param(file, marks=marks, id=f"{file.parts[-3]}/{file.stem}")
+def as_on_a_gpu(exported):
+    """An export has a branch for each platform. This makes the CPU take the AMD one."""
+    swapped = [{"cpu": "rocm", "rocm": "cpu"}.get(name, name) for name in exported.platforms]
+    return dataclasses.replace(exported, platforms=tuple(swapped))
 
 
-@pytest.mark.parametrize("file", [as_case(file) for file in EXPORTS])
+@pytest.mark.parity
+@pytest.mark.boundary
+@pytest.mark.parametrize("file", EXPORTS, ids=lambda file: f"{file.parts[-3]}/{file.stem}")
 def test_a_stored_export_gives_its_results(file):
     exported, inputs, expected = stored.load(file)
-    assert targets_in(exported.mlir_module())
+    targets = set(targets_in(exported.mlir_module()))
+    assert targets
+    if os.environ.get("MIOPS_OPS") and not targets <= set(CPU_MODULE.targets):
+        pytest.skip("MIOPS_OPS leaves its op out")
+    # The emulator's handlers are a GPU's, so they get the scratch sizes that were stored for one.
+    if CPU_MODULE.architectures and "rocm" in exported.platforms:
+        exported = as_on_a_gpu(exported)
     with jax.enable_x64(inputs[0].dtype == np.float64):
         if exported.nr_devices > 1:
             mesh = jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (4, 2)), ("a", "b"))
@@ -41,9 +51,21 @@ def test_a_stored_export_gives_its_results(file):
         np.testing.assert_allclose(actual, released, rtol=tolerance, atol=tolerance, strict=True)
 
 
-def test_every_target_has_a_stored_export():
-    programs = [stored.load(file)[0].mlir_module() for file in EXPORTS]
-    assert set(targets_in("".join(programs))) == set(CPU_MODULE.targets)
+@pytest.mark.parity
+@pytest.mark.skipif(not CPU_MODULE.architectures, reason="needs the emulator's GPU handlers")
+@pytest.mark.skipif("miops_ctc" not in CPU_MODULE.targets, reason="MIOPS_OPS leaves CTC out")
+def test_a_gpu_handler_would_notice_too_little_scratch():
+    exported, inputs, _ = stored.load(ROOT / "tests/ctc/stored/v2_long.npz")
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="scratch"):
+        jax.block_until_ready(exported.call(*inputs))  # With the CPU's sizes.
+
+
+def test_every_target_has_a_stored_export_for_each_platform():
+    exports = [stored.load(file)[0] for file in EXPORTS]
+    programs = [
+        each.mlir_module() for each in exports if {"cpu", "cuda", "rocm"} <= {*each.platforms}
+    ]
+    assert set(targets_in("".join(programs))) >= set(CPU_MODULE.targets)
 
 
 def unpickled(name, version=1):
