@@ -1,8 +1,8 @@
 # Choosing the chips to build for: those that the user names, or else this machine's, or else the
 # defaults. Each function returns an empty list if the compiler knows none of this machine's.
 
-# Turing to Blackwell. Code for 8.0 also runs on 8.6 and 8.9.
-set(MIOPS_DEFAULT_CUDA_ARCHITECTURES 75 80 90 100 120)
+# Turing to Blackwell, with Jetson Thor. Code for 8.0 also runs on 8.6 and 8.9.
+set(MIOPS_DEFAULT_CUDA_ARCHITECTURES 75 80 90 100 110 120)
 # Instinct MI100 to MI350, and every Radeon from RDNA 1 to RDNA 4. A generic target runs on its whole
 # family, integrated GPUs included.
 set(MIOPS_DEFAULT_ROCM_ARCHITECTURES

@@ -3,14 +3,35 @@ include(CheckLanguage)
 include(${CMAKE_CURRENT_LIST_DIR}/architectures.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/pip_rocm.cmake)
 
+# Whether the compiler takes C++20. CUDA 11's works, so CMake accepts it, but stops at C++17.
+function(miops_compiles_cxx20 result language)
+  set(trial ${CMAKE_CURRENT_BINARY_DIR}/trial_${language}.cc)
+  file(CONFIGURE OUTPUT ${trial} CONTENT "template <class T> concept Any = true;\n")
+  set(flags -x hip -nogpuinc -nogpulib --offload-host-only -fsyntax-only)
+  if(language STREQUAL CUDA)
+    set(flags -x cu -c -o ${trial}.o)
+    if(CMAKE_CUDA_HOST_COMPILER)
+      list(APPEND flags -ccbin ${CMAKE_CUDA_HOST_COMPILER})
+    endif()
+    separate_arguments(given NATIVE_COMMAND "${CMAKE_CUDA_FLAGS} $ENV{CUDAFLAGS}")
+    list(APPEND flags ${given})
+  endif()
+  execute_process(COMMAND ${CMAKE_${language}_COMPILER} -std=c++20 ${flags} ${trial}
+    RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+  string(COMPARE EQUAL "${status}" 0 compiles)
+  set(${result} ${compiles} PARENT_SCOPE)
+endfunction()
+
 # Sets MIOPS_HAS_<platform> from the option MIOPS_<platform>, the compiler for `language` and this
 # machine's GPUs. If it is ON, the compiler and the architectures are ready for enable_language.
+# If not, MIOPS_<platform>_OBSTACLE says why.
 macro(miops_find_compiler platform language advice)
   string(TOUPPER "${MIOPS_${platform}}" choice)
   if(NOT choice MATCHES "^(AUTO|ON|OFF|1|0)$")
     message(FATAL_ERROR "MIOPS_${platform} is '${MIOPS_${platform}}', but takes AUTO, ON or OFF.")
   endif()
   set(MIOPS_HAS_${platform} OFF)
+  set(obstacle "MIOPS_${platform} was ${choice}")
   if(choice)
     if(${language} STREQUAL HIP)
       miops_find_pip_rocm(core)
@@ -23,9 +44,17 @@ macro(miops_find_compiler platform language advice)
     set(architectures "")
     set(obstacle "no working ${language} compiler was found. ${advice}")
     if(CMAKE_${language}_COMPILER)
-      cmake_language(CALL miops_${platform}_architectures architectures)
-      string(CONCAT obstacle "${CMAKE_${language}_COMPILER} knows none of this machine's GPUs. "
-        "Use a compiler that does, or set MIOPS_${platform}_ARCHITECTURES to build for others")
+      miops_compiles_cxx20(is_new_enough ${language})
+      if(is_new_enough)
+        cmake_language(CALL miops_${platform}_architectures architectures)
+        string(CONCAT obstacle "${CMAKE_${language}_COMPILER} knows none of this machine's GPUs. "
+          "Use a compiler that does, or set MIOPS_${platform}_ARCHITECTURES to build for others")
+      else()
+        set(obstacle "${CMAKE_${language}_COMPILER} cannot compile C++20. ${advice}")
+        if(choice STREQUAL AUTO)
+          message(WARNING "Leaving out the ${platform} kernels: ${obstacle}.")
+        endif()
+      endif()
     endif()
 
     if(architectures)
@@ -36,8 +65,21 @@ macro(miops_find_compiler platform language advice)
       message(FATAL_ERROR "MIOPS_${platform}=${choice}, but ${obstacle}.")
     endif()
   endif()
-  message(STATUS "jax_miops: ${platform} kernels: ${MIOPS_HAS_${platform}}")
+  if(MIOPS_HAS_${platform})
+    message(STATUS "jax_miops: ${platform} kernels: ON")
+  else()
+    set(MIOPS_${platform}_OBSTACLE "${obstacle}")
+    message(STATUS "jax_miops: ${platform} kernels: OFF, because ${obstacle}")
+  endif()
 endmacro()
+
+# pip hides the output of a build that succeeds, so the package keeps the reason for `check` and for
+# the warning on a GPU.
+function(miops_install_obstacle name platform)
+  set(file ${CMAKE_CURRENT_BINARY_DIR}/${name}_not_built.txt)
+  file(WRITE ${file} "${MIOPS_${platform}_OBSTACLE}")
+  install(FILES ${file} DESTINATION jax_miops)
+endfunction()
 
 # Both vendors compile the same .hip files, and CMake gives a file one language. So each module
 # gets one-line files that include them.

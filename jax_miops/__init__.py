@@ -19,7 +19,7 @@ from jax_miops.text.phrases import Phrases
 from jax_miops.text.transcript import align_transcript
 from jax_miops.text.vocabulary import Vocabulary, Word
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Alignment",

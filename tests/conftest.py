@@ -3,6 +3,7 @@ import os
 import shlex
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 # Test processes share a GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -28,6 +29,25 @@ if folder := os.environ.get("MIOPS_TEST_KERNELS"):
     spec = importlib.util.spec_from_file_location("jax_miops._cpu", f"{folder}/_cpu.so")
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
+
+
+# A build of some ops runs their own tests, and their part of the common ones.
+if OPS := os.environ.get("MIOPS_OPS", "").replace(",", " ").split():
+    _others = {table.parent.name for table in Path(__file__).parent.glob("*/table.py")} - {*OPS}
+    # These run whole programs, which call every op.
+    _programs = ("benchmarks", "docs", "driver", "examples", "import", "transcribe")
+    collect_ignore = [*_others, "install", *(f"test_{name}.py" for name in _programs)]
+    if not {"ctc_align", "ctc_beam"} & {*OPS}:
+        collect_ignore.append("text")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call():
+        from jax_miops._core.native import LeftOutError  # Not before the stand-in is in place.
+
+        try:
+            return (yield)
+        except LeftOutError:
+            pytest.skip("MIOPS_OPS leaves its op out")
 
 
 @pytest.fixture(params=["float32", "bfloat16", "float16", "float64"])

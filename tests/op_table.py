@@ -8,18 +8,34 @@ A table has three names:
 """
 
 import importlib
+import os
 from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from table_parts import KEY, ROWS, X
+
+from jax_miops._core import native
 
 __all__ = ["ERRORS", "KEY", "OPS", "ROWS", "SIGNATURES", "X", "assert_trees_close"]
 
-OPS, SIGNATURES, ERRORS = {}, {}, []
+
+def _is_wanted(op):
+    return not os.environ.get("MIOPS_OPS") or all(map(native.is_built, op.targets))
+
+
+class _Ops(dict):
+    def __missing__(self, name):
+        if os.environ.get("MIOPS_OPS"):
+            pytest.skip("MIOPS_OPS leaves its op out", allow_module_level=True)
+        raise KeyError(name)
+
+
+OPS, SIGNATURES, ERRORS = _Ops(), {}, []
 for file in sorted(Path(__file__).parent.glob("*/table.py")):
     table = importlib.import_module(f"{file.parent.name}.table")
-    OPS |= table.OPS
+    OPS |= {name: op for name, op in table.OPS.items() if _is_wanted(op)}
     SIGNATURES |= table.SIGNATURES
     ERRORS += table.ERRORS
 

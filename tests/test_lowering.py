@@ -44,7 +44,8 @@ def test_the_expected_platforms_are_loaded():
         *jax.extend.backend.backends(),
         *os.environ.get("MIOPS_EXPECT_PLATFORMS", "cpu").split(","),
     }
-    loaded = {name for name in ("cpu", "cuda", "rocm") if targets_in(lower_quietly("cat", name))}
+    any_op = min(OPS)
+    loaded = {name for name in ("cpu", "cuda", "rocm") if targets_in(lower_quietly(any_op, name))}
     assert expected <= loaded == set(jax_miops.kernel_platforms()), native.failures
 
 

@@ -47,7 +47,7 @@ def test_nested_vmap_over_each_argument_adds_no_kernel_call(op):
     calls = kernel_calls(step, *arguments)
     for i, argument in enumerate(arguments):
         values = [argument, np.roll(argument, 1, 0) if argument.ndim else argument / 2]
-        if op is OPS["ctc_optax"] and i == 1:
+        if op is OPS.get("ctc_optax") and i == 1:
             values[1] = argument[:, ::-1]
         stacked = np.stack([np.stack(values, -1)] * 3)
 
@@ -98,7 +98,7 @@ def test_second_derivatives_match_finite_differences(op, x64):
 
     def height(point):
         moved = [each + plane @ point for each, plane in zip(inputs, planes, strict=True)]
-        if op is OPS["ctc_align"]:  # Finite differences would see through the stopped gradient.
+        if op is OPS.get("ctc_align"):  # Finite differences would see through the stopped gradient.
             fixed = jax_miops.ctc_align(*inputs, *op.batched).log_probs
             return (jnp.sin(moved[0][..., 0]) * fixed).sum()
         return total(function(moved))

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import importlib.metadata
 import importlib.util
+from pathlib import Path
 from types import ModuleType
 
 import jax
@@ -32,10 +33,18 @@ def _import_rocm_plugins() -> None:
                 plugin.load()
 
 
+def _why_not_built(platform: str) -> str:
+    """The build leaves its reason beside the CPU's module."""
+    if "cpu" not in modules:
+        return ""
+    file = Path(modules["cpu"].__file__ or "").with_name(f"_{platform}_not_built.txt")
+    return f", because {file.read_text()}" if file.exists() else ""
+
+
 def _import_module(platform: str) -> ModuleType:
     name = f"jax_miops._{platform}"
     if importlib.util.find_spec(name) is None:
-        raise ImportError("they were not built")
+        raise ImportError("they were not built" + _why_not_built(platform))
     if platform == "rocm":
         _import_rocm_plugins()
     return importlib.import_module(name)
@@ -59,8 +68,25 @@ for _platform, _module in modules.items():
     for _target, _handler in _module.targets.items():
         jax.ffi.register_ffi_target(_target, _handler, platform=_XLA_NAMES[_platform])
 
-for _target in modules["cpu"].targets:
+_TARGETS = frozenset(modules["cpu"].targets)
+for _target in _TARGETS:
     jax.ffi.register_ffi_target_as_batch_partitionable(_target)
+
+
+class LeftOutError(RuntimeError):
+    """An op was called that MIOPS_OPS left out of the build."""
+
+
+def is_built(target: str) -> bool:
+    return target in _TARGETS
+
+
+def require_built(target: str) -> None:
+    if not is_built(target):
+        raise LeftOutError(
+            f"this build of jax_miops has no {target}, since MIOPS_OPS left its op out. Pass "
+            f'implementation="xla", or unset MIOPS_OPS and run `{_REINSTALL}` in the source folder'
+        )
 
 
 def kernel_platforms() -> tuple[str, ...]:

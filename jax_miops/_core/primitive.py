@@ -55,6 +55,7 @@ class Kernel(_Options):
             partial_eval.dce_rules[cls._primitive] = _simplify
 
     def __call__(self, *operands: AnyArray) -> list[jax.Array]:
+        native.require_built(self.target)
         return self._primitive.bind(*operands, kernel=self)
 
     def sibling(self, kind: type[Sibling], **changes: Any) -> Sibling:

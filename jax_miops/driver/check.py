@@ -51,8 +51,15 @@ def checks() -> Iterator[tuple[str, Callable[[], dict[str, Verdict]]]]:
 
 
 def cases() -> Iterator[Case]:
-    for op in cases_of_each_op():
+    for op in _built(cases_of_each_op()):
         yield from op.cases(data.generator())
+
+
+def _built(ops: list[ModuleType]) -> Iterator[ModuleType]:
+    """MIOPS_OPS may have left some out."""
+    for op in ops:
+        if native.is_built(f"miops_{next(op.cases(data.generator())).targets[0]}"):
+            yield op
 
 
 def cases_of_each_op() -> list[ModuleType]:
@@ -103,7 +110,7 @@ def _run_case(case: Case) -> dict[str, Verdict]:
 
 
 def _run_training_step() -> dict[str, Verdict]:
-    layers = [op.layer for op in cases_of_each_op()]
+    layers = [op.layer for op in _built(cases_of_each_op())]
     block = training_step.block_of(jax_miops, layers)
     step = jax.jit(functools.partial(training_step.loss_and_gradients, block))
     reference_block = training_step.block_of(jax_miops.reference, layers)

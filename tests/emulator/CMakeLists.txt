@@ -6,7 +6,7 @@ project(jax_miops_emulator LANGUAGES CXX)
 include(../../cmake/modules.cmake)
 find_package(Boost REQUIRED CONFIG COMPONENTS context)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set_source_files_properties(${MIOPS_GPU_SOURCES} PROPERTIES LANGUAGE CXX)
+set_source_files_properties(${MIOPS_GPU_SOURCES} probe.hip PROPERTIES LANGUAGE CXX)
 nanobind_build_library(nanobind-static)
 
 # The ways to compile a file. Only code that runs for each element is worth optimising.
@@ -75,6 +75,7 @@ endfunction()
 
 add_stand_in(wave64)
 add_files(wave64 lanes64 ${MIOPS_GPU_SOURCES})
+add_files(wave64 plain probe.hip)
 add_host(wave64 64 plain ${MIOPS_COMMON_SOURCES} ${MIOPS_HOST_SOURCES})
 
 add_stand_in(wave32)
@@ -116,6 +117,9 @@ function(plant module header right wrong)
   add_host(${module} 64 plain ${MIOPS_COMMON_SOURCES})
 endfunction()
 
+if(NOT soft_margin IN_LIST MIOPS_BUILT_OPS)
+  return()
+endif()
 plant(planted_32_lanes platform/wave.h "mask < kWave" "mask < 32")
 plant(planted_no_barrier platform/wave.h "__syncthreads();\n  const T* team" "const T* team")
 plant(planted_overrun platform/pack.h "i < end) value" "i <= end) value"

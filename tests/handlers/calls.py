@@ -87,36 +87,41 @@ def _every_op(inputs):
     return [_in_both_modes(op, *each) for op, each in zip(OPS.values(), inputs, strict=True)]
 
 
-def _long_rows(logits, labels):
-    """The tables' rows fit in shared memory, and these take the kernels for all others."""
-
+def _ctc_in_both_modes(logits, labels, time_major=False):
     def loss(logits):
-        return jax_miops.ctc_loss(logits, labels).sum()
+        return jax_miops.ctc_loss(logits, labels, time_major=time_major).sum()
 
-    tangent = jax.jvp(loss, (logits,), (logits,))
-    return jax.grad(loss)(logits), tangent, jax_miops.ctc_align(logits, labels)
+    return jax.grad(loss)(logits), jax.jvp(loss, (logits,), (logits,))
 
 
-def _other_forms(logits, labels):
-    """Time-major CTC, and soft margin's two results from one pass."""
+def _masked_one_pass(x):
+    return jax.value_and_grad(jax_miops.soft_margin_loss)(x, 1, where=x > 0)
 
-    def loss(logits):
-        return jax_miops.ctc_loss(logits, labels, time_major=True).sum()
 
-    tangent = jax.jvp(loss, (logits,), (logits,))
-    one_pass = jax.value_and_grad(jax_miops.soft_margin_loss)(logits, 1, where=logits > 0)
-    return jax.grad(loss)(logits), tangent, one_pass
+def _other_forms():
+    """For each, the op in the tables that it belongs to, a function and its arguments."""
+    # The tables' rows fit in shared memory, and these take the kernels for all others.
+    rng = np.random.default_rng(0)
+    long_rows = rng.standard_normal((1, 150, 5), np.float32), rng.integers(1, 5, (1, 70), np.int32)
+    time_major = functools.partial(_ctc_in_both_modes, time_major=True)
+    return [
+        ("ctc", _ctc_in_both_modes, long_rows),
+        ("ctc", time_major, (X, LABELS[: X.shape[1]])),
+        ("ctc_align", jax_miops.ctc_align, long_rows),
+        ("soft_margin", jax_miops.soft_margin_loss, (X, X)),
+        ("soft_margin", jax.grad(jax_miops.soft_margin_loss), (X, X)),
+        ("soft_margin", _masked_one_pass, (X,)),
+    ]
 
 
 @functools.cache
 def valid_calls(platform):
     """By target, with that platform's scratch sizes. Sharded calls have more operands."""
     inputs = [op.arguments for op in OPS.values()]
-    rng = np.random.default_rng(0)
-    long_rows = rng.standard_normal((1, 150, 5), np.float32), rng.integers(1, 5, (1, 70), np.int32)
     with jax.default_device(jax.devices(platform)[0]):
-        calls = record(_every_op, inputs) + record(_long_rows, *long_rows)
-        calls += record(_other_forms, X, LABELS[: X.shape[1]])
+        calls = record(_every_op, inputs)
+        for name, function, arguments in _other_forms():
+            calls += record(function, *arguments) if name in OPS else []
     on_both = jax.NamedSharding(jax.sharding.Mesh(jax.devices("cpu")[:2], "rows"), jax.P())
     calls += record(_every_op, jax.device_put(inputs, on_both))
 

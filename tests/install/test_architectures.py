@@ -88,7 +88,7 @@ def test_named_chips_win_over_this_machines(tmp_path):
 @pytest.mark.parametrize(
     ("known", "chips"),
     [
-        (CUDA_13, ["75-real", "80-real", "90-real", "100-real", "120"]),
+        (CUDA_13, ["75-real", "80-real", "90-real", "100-real", "110-real", "120"]),
         (CUDA_12_4, ["75-real", "80-real", "90"]),
     ],
 )
@@ -116,3 +116,14 @@ def test_without_a_gpu_rocm_goes_as_far_as_the_compiler(tmp_path):
 def test_off_builds_nothing_and_a_misspelt_choice_is_an_error(tmp_path):
     assert with_nvidia(tmp_path, ["9.0"], choice="off").chips is None
     assert "takes AUTO, ON or OFF" in with_nvidia(tmp_path, ["9.0"], choice="maybe").complaints
+
+
+@pytest.mark.parametrize("named", ["", "80"])
+@pytest.mark.parametrize(("platform", "language"), [("CUDA", "CUDA"), ("ROCM", "HIP")])
+def test_a_compiler_without_cxx20_fails_only_a_forced_module(tmp_path, platform, language, named):
+    old = write_program(tmp_path / "old", 'case "$*" in *c++20*) exit 1; esac; echo sm_80')
+    options = {f"CMAKE_{language}_COMPILER": old, f"MIOPS_{platform}_ARCHITECTURES": named}
+    for choice in ("AUTO", "ON"):
+        outcome = configure(tmp_path, platform, choice, **options)
+        assert outcome.failed if choice == "ON" else (not outcome.failed and outcome.chips is None)
+        assert "old cannot compile C++20. Some advice" in outcome.complaints

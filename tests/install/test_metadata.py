@@ -7,6 +7,8 @@ import pytest
 from harness import ROOT
 from packaging.requirements import Requirement
 
+import jax_miops
+
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 EXTRAS = {
     name: [Requirement(line) for line in lines]
@@ -48,3 +50,8 @@ def test_the_docs_name_only_extras_that_exist(page):
     named = re.findall(r'"\.\[([\w,]+)\]"', (ROOT / page).read_text())
     assert named
     assert set(",".join(named).split(",")) <= set(EXTRAS)
+
+
+def test_the_version_has_one_source_and_a_changelog():
+    assert "version" in PROJECT["project"]["dynamic"]
+    assert f"\n## {jax_miops.__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
