@@ -12,6 +12,7 @@ from op_table import OPS
 from table_parts import LABELS, X
 
 import jax_miops
+from jax_miops._core import native
 
 
 class Buffer(NamedTuple):
@@ -46,6 +47,7 @@ class Call(NamedTuple):
 
     def compile(self):
         """Returns a function of the operands, which XLA runs on its default device."""
+        native.require_built(self.target)
         results = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in self.results]
         call = jax.jit(functools.partial(jax.ffi.ffi_call(self.target, results), **self.attributes))
         return lambda operands: jax.device_get(

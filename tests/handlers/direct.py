@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from harness import CPU_MODULE
 
+from jax_miops._core import native
+
 # XLA's numbers.
 DTYPES = {
     np.dtype(dtype): code
@@ -79,6 +81,7 @@ _open_capsule = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
 
 
 def handler_of(module, target):
+    native.require_built(target)
     return Handler(_open_capsule(module.targets[target], None))
 
 
