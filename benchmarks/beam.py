@@ -47,7 +47,7 @@ def search(
 
 
 def mean_score(logits: np.ndarray, lengths: np.ndarray, texts: list[str]) -> float:
-    """Judges a search by what it maximises, with the whole CTC sum of each text."""
+    """Judges a search by what the peers maximise, with the whole CTC sum of each text."""
     vocabulary, known = speech.vocabulary(), set(beam_peers.unigrams(arpa()))
     labels, counts = vocabulary.encode(texts)
     labels = np.pad(labels, ((0, 0), (0, 1)))
@@ -94,7 +94,8 @@ def quality() -> Iterator[Table]:
         "50 utterances, with a trigram model of other prompts of the same telephone system, so an "
         "in-domain one. Each decoder runs at the fastest setting of a grid that is equal: within "
         f"{SPARE_ERRORS} word errors of our defaults on this same speech. One that has none runs "
-        "that near its own best. The score is the mean of what our search maximises. Times are "
+        "that near its own best. The score is the mean of what the peers maximise, with a fixed "
+        "cost for an unknown word. Times are "
         "CPU microseconds a frame, over all threads."
     )
     yield Table("Beam search", note, rows)
@@ -194,7 +195,9 @@ def scaling() -> Iterator[Table]:
 
 def _spellable_words() -> list[str]:
     return [
-        word for word in beam_peers.unigrams(arpa()) if set(word) <= speech.vocabulary().characters
+        word
+        for word in beam_peers.unigrams(arpa())
+        if set(word) <= speech.vocabulary().alphabet.characters
     ]
 
 

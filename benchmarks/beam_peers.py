@@ -81,7 +81,7 @@ def flashlight(vocabulary: jax_miops.Vocabulary, arpa: Path) -> Peer | None:
     space, blank, unknown = vocabulary.texts.index(" "), vocabulary.blank, words.get_index("<unk>")
     trie = library.Trie(len(vocabulary), space)
     for index, word in enumerate(unigrams(arpa)):
-        if set(word) <= vocabulary.characters:
+        if set(word) <= vocabulary.alphabet.characters:
             trie.insert(
                 [*vocabulary.spell(word), space], index, lm.score(lm.start(False), index)[1]
             )

@@ -26,6 +26,8 @@ SECTIONS = {
     "ctc-greedy": ("ctc", "greedy_decoding", True),
     "beam": ("beam", "quality", True),
     "beam-scaling": ("beam", "scaling", True),
+    "beam-defaults": ("decoder", "defaults", True),
+    "decoder": ("decoder", "use", True),
     "language-models": ("language_models", "loading", True),
     "transcripts": ("transcripts", "transcripts", True),
     "dropout": ("elementwise", "dropout", True),

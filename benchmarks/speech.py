@@ -14,6 +14,8 @@ import jax_miops
 
 FRAMES_PER_SECOND = 50
 
+Kind = Literal["clean", "noisy"]
+
 
 def is_present() -> bool:
     if not os.environ.get("MIOPS_VECTORS"):
@@ -26,7 +28,7 @@ def folder() -> Path:
     return Path(os.environ["MIOPS_VECTORS"]).resolve().parent / "speech"
 
 
-def emissions(kind: Literal["clean", "noisy"]) -> list[np.ndarray]:
+def emissions(kind: Kind) -> list[np.ndarray]:
     """Each utterance's float32 logits, `[T, 32]`."""
     ends = np.cumsum(_arrays()["lengths"])
     return np.split(_arrays()[kind].astype(np.float32), ends[:-1])

@@ -105,7 +105,7 @@ def segmentation(logits: np.ndarray, lines: Lines) -> list[Span] | None:
 
 def _letters(word: str) -> str:
     """The peer leaves out what the vocabulary lacks."""
-    return "".join(each for each in word.upper() if each in speech.vocabulary().characters)
+    return "".join(each for each in word.upper() if each in speech.vocabulary().alphabet.characters)
 
 
 def _quality(name: str, make: Callable[..., Recording], kind: str) -> Row:

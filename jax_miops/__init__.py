@@ -14,6 +14,7 @@ from jax_miops.ops.ctc_beam import Hypotheses, ctc_beam_search
 from jax_miops.ops.ctc_greedy import Decoding, ctc_greedy_decode
 from jax_miops.ops.dropout import dropout, dropout_mask, masked_dropout
 from jax_miops.ops.soft_margin import soft_margin_loss
+from jax_miops.text.decoder import Decoder, Stream, Transcript
 from jax_miops.text.language_model import LanguageModel
 from jax_miops.text.phrases import Phrases
 from jax_miops.text.transcript import align_transcript
@@ -23,11 +24,14 @@ __version__ = "0.2.0"
 
 __all__ = [
     "Alignment",
+    "Decoder",
     "Decoding",
     "Hypotheses",
     "LanguageModel",
     "Phrases",
     "Span",
+    "Stream",
+    "Transcript",
     "Vocabulary",
     "Word",
     "align_transcript",

@@ -18,7 +18,7 @@ import numpy as np
 import jax_miops.ops
 from jax_miops._core import native
 from jax_miops._core.cases import Case
-from jax_miops.driver import data, training_step, verify
+from jax_miops.driver import beam_cases, data, training_step, verify
 
 # For the worst element, relative to the largest. Results of other dtypes must be exact.
 _TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "bfloat16": 2**-7, "float16": 2**-10}
@@ -64,7 +64,13 @@ def _built(ops: list[ModuleType]) -> Iterator[ModuleType]:
 
 def cases_of_each_op() -> list[ModuleType]:
     folders = pkgutil.iter_modules(jax_miops.ops.__path__, "jax_miops.ops.")
-    return [importlib.import_module(f"{folder.name}.cases") for folder in folders if folder.ispkg]
+    return [_cases_in(folder.name) for folder in folders if folder.ispkg]
+
+
+def _cases_in(folder: str) -> ModuleType:
+    return (
+        beam_cases if folder.endswith(".ctc_beam") else importlib.import_module(f"{folder}.cases")
+    )
 
 
 def _describe() -> None:

@@ -1,6 +1,7 @@
 """`LanguageModel`: an n-gram model, as tables for one vocabulary."""
 
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -19,9 +20,8 @@ from jax_miops.ops.ctc_beam.tables import (
     UNKNOWN,
     ModelOptions,
     ModelTables,
-    spellings_of,
 )
-from jax_miops.text import model_naming
+from jax_miops.text import model_naming, pieces, unknown_words, words
 from jax_miops.text.model_files import ModelFile, find_model, read_model
 from jax_miops.text.model_naming import Naming, Unit
 from jax_miops.text.vocabulary import Vocabulary
@@ -70,14 +70,21 @@ class LanguageModel(ModelTables):
         path, reading = find_model(Path(path)), _Reading(vocabulary, unit)
         try:
             file = read_model(path, reading.fold_words)
-            word_table, token_ids = _index_words(file, reading)
+            word_table, token_ids, spellable = _index_words(file, reading)
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
-        tables = (spellings_of(vocabulary, token_ids), word_table, file.unigrams, file.ngrams)
+        letters = _letter_model(file, reading)
+        tables = {
+            "spellings": pieces.table_of(vocabulary, letters, token_ids),
+            "words": word_table,
+            "unigrams": file.unigrams,
+            "ngrams": file.ngrams,
+            "letter_trigrams": letters.trigrams.ravel().view(np.uint32),
+        }
         with jax.ensure_compile_time_eval():
-            spellings, words, unigrams, ngrams = jax.device_put(tables)
-        options = _options_of(file, reading)
-        return cls(spellings, words, unigrams, ngrams, vocabulary, options, reading.naming)
+            arrays = jax.device_put(tables)
+        options = _options_of(file, reading, spellable)
+        return cls(**arrays, vocabulary=vocabulary, options=options, naming=reading.naming)
 
     @property
     def order(self) -> int:
@@ -130,22 +137,22 @@ class _Reading:
         self.vocabulary, self.unit = vocabulary, unit
 
     def fold_words(self, listed: bytes) -> bytes:
-        words = listed.decode(errors="surrogateescape")
-        _check_encoding(words, self.vocabulary)
-        self.first_words = [word[:20] for word in words[:1000].split("\0", 8)[:-1]]
-        self.naming = model_naming.naming_of(words, self.vocabulary, self.unit)
-        self.ignores_case = model_naming.ignores_case(words, self.vocabulary, self.naming)
+        text = listed.decode(errors="surrogateescape")
+        _check_encoding(text, self.vocabulary)
+        self.first_words = [word[:20] for word in text[:1000].split("\0", 8)[:-1]]
+        self.naming = model_naming.naming_of(text, self.vocabulary, self.unit)
+        self.ignores_case = model_naming.ignores_case(text, self.vocabulary, self.naming)
         self.fold = model_naming.folding(self.vocabulary, self.naming, self.ignores_case)
-        return _utf8(self.fold(words))
+        return _utf8(self.fold(text))
 
 
-def _index_words(file: ModelFile, reading: _Reading) -> tuple[np.ndarray, list[int] | None]:
-    """The table of words and, in a model of tokens, each class's id."""
+def _index_words(file: ModelFile, reading: _Reading) -> tuple[np.ndarray, list[int] | None, int]:
+    """The table of words, each class's id in a model of tokens, and how many can be spelt."""
     vocabulary, fold, holds_words = reading.vocabulary, reading.fold, reading.naming == "words"
     table, spellable = native.modules["cpu"].word_table(
         file.words,
         file.unigrams,
-        characters=_utf8(fold("".join(vocabulary.characters))) if holds_words else b"",
+        characters=_utf8(_characters_of(file, reading)) if holds_words else b"",
         markers=[*vocabulary.markers, *map(fold, _SPECIAL_WORDS)],
     )
 
@@ -154,17 +161,50 @@ def _index_words(file: ModelFile, reading: _Reading) -> tuple[np.ndarray, list[i
         return found[1] if found else UNKNOWN
 
     token_ids = None if holds_words else model_naming.token_ids(vocabulary, reading.naming, id_of)
-    if not (any(token_ids) if token_ids else spellable):
+    if token_ids is not None:
+        spellable = np.count_nonzero(token_ids)
+        token_ids = [
+            NO_WORD if token_id == UNKNOWN and _is_punctuation(text) else token_id
+            for token_id, text in zip(token_ids, vocabulary.texts, strict=True)
+        ]
+    if not spellable:
         some = [word for word in reading.first_words if word not in _SPECIAL_WORDS]
         units = "words" if holds_words else "tokens"
         raise ValueError(f"the vocabulary can spell none of its {units}, which start with {some}")
-    return table, token_ids
+    return table, token_ids, int(spellable)
+
+
+def _is_punctuation(text: str) -> bool:
+    return bool(text.strip()) and all(map(words.is_mark, text.strip()))
+
+
+def _characters_of(file: ModelFile, reading: _Reading) -> str:
+    """Those that the vocabulary can put in a word. Bytes can make any."""
+    if reading.vocabulary.alphabet.has_bytes:
+        return "".join(set(file.words.decode(errors="surrogatepass")))
+    # Apart, so that no accent is composed with the character before it.
+    return reading.fold("\0".join(reading.vocabulary.alphabet.characters))
+
+
+def _letter_model(file: ModelFile, reading: _Reading) -> unknown_words.LetterModel:
+    alphabet = reading.vocabulary.alphabet
+    sample = unknown_words.sample_of(file.words) if reading.naming == "words" else ""
+    letters = set(alphabet.caseless("\0".join(alphabet.characters))) - {"\0"}
+    # The search skips marks, and never meets a word that the vocabulary cannot spell.
+    listed = (word for word in alphabet.caseless(sample).split("\0") if "<" not in word)
+    spellable = (word for word in listed if alphabet.has_bytes or letters.issuperset(word))
+    marks = dict.fromkeys(map(ord, filter(words.is_mark, {*sample})))
+    return unknown_words.LetterModel([word.translate(marks) for word in spellable], len(letters))
 
 
 def _check_encoding(words: str, vocabulary: Vocabulary) -> None:
     """Large models hold stray bytes, which nothing spells. A model in Latin-1 holds little else."""
     is_broken = re.compile("[\udc80-\udcff]").search
-    if all(map(str.isascii, vocabulary.characters)) or words.isascii() or not is_broken(words):
+    if (
+        all(map(str.isascii, vocabulary.alphabet.characters))
+        or words.isascii()
+        or not is_broken(words)
+    ):
         return
     beyond_ascii = [word for word in words.split("\0") if not word.isascii()]
     broken = list(filter(is_broken, beyond_ascii))
@@ -173,7 +213,7 @@ def _check_encoding(words: str, vocabulary: Vocabulary) -> None:
         raise ValueError(f"its words, such as {example!r}, are not UTF-8. Save it as UTF-8")
 
 
-def _options_of(file: ModelFile, reading: _Reading) -> ModelOptions:
+def _options_of(file: ModelFile, reading: _Reading, spellable: int) -> ModelOptions:
     def id_of(word: str) -> int:
         before = file.words.find(_utf8(f"\0{reading.fold(word)}\0"))
         return NO_WORD if before < 0 else file.words.count(b"\0", 0, before + 1)
@@ -188,7 +228,20 @@ def _options_of(file: ModelFile, reading: _Reading) -> ModelOptions:
     if end != NO_WORD and scores[end] == -np.inf:  # No text could end.
         end = NO_WORD
     counts_tokens = reading.naming != "words"
-    return ModelOptions(file.order, counts_tokens, begin, end, stand_in, reading.ignores_case)
+    log_rate = unknown_words.log_unknown_rate(spellable)
+    if counts_tokens:  # An unknown token has no spelling, and is any one of the classes.
+        log_rate -= math.log(len(reading.vocabulary))
+    return ModelOptions(
+        order=file.order,
+        counts_tokens=counts_tokens,
+        begin=begin,
+        end=end,
+        stand_in=stand_in,
+        ignores_case=reading.ignores_case,
+        cuts=0 if counts_tokens else pieces.most_cuts(reading.vocabulary),
+        log_unknown_rate=float(np.float32(log_rate)),
+        phrase_word_score=unknown_words.PHRASE_WORD_SCORE,
+    )
 
 
 def _utf8(text: str) -> bytes:

@@ -1,22 +1,30 @@
-"""`Phrases`: hot words, as the table that src/language_model/phrases.h describes."""
+"""`Phrases`: hot words as people type them, and their bonuses."""
 
-import collections
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import jax
 import numpy as np
 
-from jax_miops._core import native
 from jax_miops.ops.ctc_beam import hashing, tables
+from jax_miops.text import phrase_table, pieces, words
+from jax_miops.text.phrase_table import Steps, Words
+from jax_miops.text.typed import read_phrase
 from jax_miops.text.vocabulary import Vocabulary
 
-DEFAULT_BONUS = 10.0
 MAX_BONUS = 1e30  # So that sums of them stay within float32.
 
-Words = tuple[bytes, ...]
+# The default bonus. A short word is within reach of much other speech, so it gets little.
+FREE_LETTERS, BONUS_PER_LETTER = 3, 1.5
+LEAST_DEFAULT_BONUS, MOST_DEFAULT_BONUS = 2.5, 10.0
+# A character that is a whole syllable tells as much as several letters.
+LETTERS_PER_HAN, LETTERS_PER_KANA = 4, 2
+
+Given = str | Iterable[str] | Mapping[str, float]
 
 
 @jax.tree_util.register_pytree_node_class
@@ -25,57 +33,92 @@ class Phrases(tables.PhraseTables):
     """Phrases for `ctc_beam_search` to favour. A hypothesis gains a bonus each time it holds one.
 
     Args:
-      phrases: Strings, which get a bonus of 10 nats, or a mapping from string to bonus.
+      phrases: Strings, with a phrase on each line, or a mapping from string to bonus in nats.
+        By default a phrase gets from 2.5 to 10, by its length.
     """
 
-    def __init__(
-        self, phrases: Iterable[str] | Mapping[str, float], vocabulary: Vocabulary
-    ) -> None:
+    def __init__(self, phrases: Given, vocabulary: Vocabulary) -> None:
         if not isinstance(vocabulary, Vocabulary):
             raise TypeError(f"vocabulary must be a Vocabulary, got {type(vocabulary).__name__}")
-        if isinstance(phrases, str):
-            phrases = [phrases]
-        if not isinstance(phrases, Mapping):
-            phrases = dict.fromkeys(phrases, DEFAULT_BONUS)
-        bonuses: dict[Words, float] = {}
-        for phrase, bonus in phrases.items():
-            words, bonus = _words_of(phrase, vocabulary), _as_bonus(phrase, bonus)
-            if words and bonuses.setdefault(words, bonus) != bonus:
-                raise ValueError(f"the phrase {phrase!r} is given twice, with different bonuses")
+        read = _read(phrases, vocabulary)
+        caseless: dict[Words, float] = {}
+        cased: dict[Words, float] = {}
+        for typed, text, bonus in read:
+            is_cased = vocabulary.alphabet.has_both_cases and text != text.lower()
+            steps = _words_of(typed, text, vocabulary, is_cased)
+            if (cased if is_cased else caseless).setdefault(steps, bonus) != bonus:
+                raise ValueError(f"the phrase {typed!r} is given twice, with different bonuses")
+        for_model = {each for _, text, _ in read for each in _as_models_see(text, vocabulary)}
+        arrays = (
+            pieces.table_of(vocabulary),
+            phrase_table.table_of(caseless, for_model),
+            _class_bonuses({text: bonus for _, text, bonus in read}, vocabulary).view(np.uint32),
+            phrase_table.table_of(cased) if cased else None,
+            np.float32(max((abs(bonus) for *_, bonus in read), default=0)),
+        )
         with jax.ensure_compile_time_eval():
-            arrays = tables.spellings_of(vocabulary), _table_of(bonuses)
-            spellings, matches = jax.device_put(arrays)
-        super().__init__(spellings, matches, vocabulary)
+            self._assign(vocabulary, *jax.device_put(arrays))
 
     def __repr__(self) -> str:
         return f"Phrases(..., {self.vocabulary})"
 
-    def tree_flatten(self) -> tuple[tuple[jax.Array, jax.Array], tables.Tokens]:
-        return (self.spellings, self.matches), self.vocabulary
+    def tree_flatten(self) -> tuple[list[Any], tables.Tokens]:
+        *arrays, vocabulary = (getattr(self, field.name) for field in dataclasses.fields(self))
+        return arrays, vocabulary
 
     @classmethod
-    def tree_unflatten(
-        cls, vocabulary: tables.Tokens, arrays: tuple[jax.Array, jax.Array]
-    ) -> "Phrases":
+    def tree_unflatten(cls, vocabulary: tables.Tokens, arrays: Iterable[Any]) -> "Phrases":
         phrases = cls.__new__(cls)
-        tables.PhraseTables.__init__(phrases, *arrays, vocabulary)
+        phrases._assign(vocabulary, *arrays)
         return phrases
 
+    def _assign(self, vocabulary: tables.Tokens, *arrays: Any) -> None:
+        names = (field.name for field in dataclasses.fields(self))
+        vars(self).update(zip(names, [*arrays, vocabulary], strict=True))
 
-def _words_of(phrase: str, vocabulary: Vocabulary) -> Words:
-    words = [b""]
-    for label in vocabulary.spell(phrase):
-        first, *others = (
-            tables.spelling_of(p, vocabulary) for p in vocabulary.texts[label].split(" ")
-        )
-        words[-1:] = [words[-1] + first, *others]
-    spelt = tuple(filter(None, words))
-    if len(spelt) > tables.MAX_PHRASE_WORDS:
-        raise ValueError(
-            f"a phrase may have at most {tables.MAX_PHRASE_WORDS} words, but {phrase[:40]!r}... "
-            f"has {len(spelt)}"
-        )
-    return spelt
+
+def default_bonus(text: str) -> float:
+    letters = sum(map(_worth_in_letters, unicodedata.normalize("NFD", text)))
+    bonus = BONUS_PER_LETTER * (letters - FREE_LETTERS)
+    return min(max(bonus, LEAST_DEFAULT_BONUS), MOST_DEFAULT_BONUS)
+
+
+def _worth_in_letters(character: str) -> int:
+    if words.is_han_or_kana(character) and character.isalnum():
+        return LETTERS_PER_HAN if unicodedata.name(character)[:3] == "CJK" else LETTERS_PER_KANA
+    # A vowel sign is as good as a letter, and an accent is not.
+    is_sign = words.is_combining(character) and not unicodedata.combining(character)
+    return character.isalnum() or is_sign
+
+
+def _read(phrases: Given, vocabulary: Vocabulary) -> list[tuple[str, str, float]]:
+    """Each phrase as typed, as the vocabulary writes it, and its bonus."""
+    read, unspelt = [], {}
+    for typed, bonus in _lines(phrases):
+        try:
+            text = read_phrase(typed, vocabulary)
+        except ValueError as error:
+            unspelt[typed.strip()] = error
+            continue
+        if not all(words.is_mark(character) or character == " " for character in text):
+            read.append((typed, text, default_bonus(text) if bonus is None else bonus))
+        elif text:
+            unspelt[typed.strip()] = ValueError("punctuation alone is no phrase")
+    if unspelt:
+        names, first_cause = ", ".join(map(repr, unspelt)), next(iter(unspelt.values()))
+        raise ValueError(f"these phrases cannot be spelt: {names}. In the first, {first_cause}")
+    return read
+
+
+def _lines(phrases: Given) -> Iterator[tuple[str, float | None]]:
+    if isinstance(phrases, bytes) or not isinstance(phrases, Iterable):
+        kind = type(phrases).__name__
+        raise TypeError(f"phrases must be strings, such as a file's text, got {kind}")
+    for text in [phrases] if isinstance(phrases, str) else phrases:
+        if not isinstance(text, str):
+            raise TypeError(f"a phrase must be a string, got {type(text).__name__}")
+        bonus = _as_bonus(text, phrases[text]) if isinstance(phrases, Mapping) else None
+        yield from ((line, bonus) for line in text.splitlines())
 
 
 def _as_bonus(phrase: str, bonus: object) -> float:
@@ -88,57 +131,64 @@ def _as_bonus(phrase: str, bonus: object) -> float:
     return float(bonus)
 
 
-def _credit(bonus: float, part_spelt: float) -> float:
-    """It starts slowly, or the first letters of a long list would crowd the beam."""
-    return max(bonus, 0) * part_spelt**1.5
+def _words_of(typed: str, text: str, vocabulary: Vocabulary, is_cased: bool) -> Words:
+    """Reads a phrase as the scorer reads a hypothesis."""
+    found: list[list[int]] = [[]]
+    marks, is_after_unspaced = b"", False
+    for run in pieces.runs_of(text, vocabulary):
+        spelling = pieces.spelling_of(run.text, vocabulary, cased=is_cased)
+        if run.flags & tables.MARK:
+            marks += spelling
+        elif spelling:
+            if not run.flags & tables.COMBINING:
+                if is_after_unspaced or run.flags & tables.UNSPACED:
+                    found.append([])
+                is_after_unspaced = bool(run.flags & tables.UNSPACED)
+            if found[-1] and marks:
+                found[-1].append(hashing.word_key(marks) % 2**32)
+            found[-1] += _steps_of(spelling)
+            marks = b""
+        if run.flags & tables.BEFORE_SPACE:
+            found.append([])
+    result = tuple(tuple(word) for word in found if word)
+    if len(result) > tables.MAX_PHRASE_WORDS:
+        raise ValueError(
+            f"a phrase may have at most {tables.MAX_PHRASE_WORDS} words, but {typed[:40]!r}... "
+            f"has {len(result)}"
+        )
+    return result
 
 
-def _with_flags(next_credit: float, flags: int) -> int:
-    """Rounds the credit up, so that its two lowest bits are free."""
-    return (hashing.as_bits(next_credit) + 3) // 4 * 4 | flags
+def _as_models_see(text: str, vocabulary: Vocabulary) -> Iterator[Steps]:
+    """A phrase's words as a model would look them up, be it of one case or of both."""
+    for word in filter(None, map(words.strip_marks, text.split())):
+        yield _steps_of(pieces.spelling_of(word, vocabulary, cased=False))
+        is_any_case = vocabulary.alphabet.has_both_cases and text == text.lower()
+        for form in (word, word.capitalize(), word.upper()) if is_any_case else (word,):
+            yield _steps_of(pieces.spelling_of(form, vocabulary, cased=True))
 
 
-def _table_of(bonuses: Mapping[Words, float]) -> np.ndarray:
-    credits: dict[int, float] = collections.defaultdict(float)  # By the key of an open word.
-    next_credits: dict[int, float] = collections.defaultdict(float)
-    flags: dict[int, int] = collections.defaultdict(int)
-    matches: dict[Words, int] = {(): 0}
-    credits_between_words: dict[Words, float] = collections.defaultdict(float)
-    for words, bonus in bonuses.items():
-        length, spelt = sum(map(len, words)), 0
-        for count, word in enumerate(words, 1):
-            match, key = matches[words[: count - 1]], 0
-            in_match = hashing.followed_by(match, key)
-            for byte in word:
-                key, spelt = hashing.word_key(bytes([byte]), key), spelt + 1
-                before, in_match = in_match, hashing.followed_by(match, key)
-                credit = _credit(bonus, spelt / length)
-                credits[in_match] = max(credits[in_match], credit)
-                next_credits[before] = max(next_credits[before], credit)
-                credits.setdefault(hashing.followed_by(0, key), 0)
-            flags[hashing.followed_by(0, key)] |= tables.IS_PHRASE_WORD
-            flags[in_match] |= tables.EXTENDS_MATCH
-            matches[words[:count]] = in_match
-            if count < len(words):
-                so_far = credits_between_words[words[:count]]
-                credits_between_words[words[:count]] = max(so_far, credit)
+def _steps_of(spelling: bytes) -> Steps:
+    return tuple(byte + 1 for byte in spelling)
 
-    entries = {
-        key: (hashing.as_bits(credit), _with_flags(next_credits[key], flags[key]))
-        for key, credit in credits.items()
-    }
-    for words, match in list(matches.items())[1:]:
-        ends = [words[start:] for start in range(len(words) + 1) if words[start:] in matches]
-        bonus = sum(bonuses.get(end, 0) for end in ends)
-        credit = max(credits_between_words[end] for end in ends)
-        entries[match + tables.REWARDS_OFFSET] = hashing.as_bits(bonus), hashing.as_bits(credit)
-        if shorter := matches[ends[1]]:
-            entries[match + tables.SHORTER_OFFSET] = shorter % 2**32, shorter >> 32
 
-    # Few distinct sizes, so that new phrases seldom need a new compilation. A bucket holds two.
-    buckets = 2 ** max(len(entries) * 5 // 8, 1024).bit_length()
-    keys, values = np.array(list(entries), np.uint64), np.array(list(entries.values()), np.uint32)
-    return native.modules["cpu"].hash_table(keys, values.reshape(-1, 2), buckets)
+def _class_bonuses(bonuses: Mapping[str, float], vocabulary: Vocabulary) -> np.ndarray:
+    """A class can help to spell a phrase if its text is part of the phrase's."""
+
+    def form_of(text: str) -> bytes:
+        return pieces.spelling_of(text.strip() or text, vocabulary, cased=False)
+
+    forms = list(map(form_of, vocabulary.texts))
+    best, longest = dict.fromkeys(forms, 0.0), max(map(len, forms))
+    for text, bonus in bonuses.items():
+        # A token that is one byte spells the composed character.
+        composed = unicodedata.normalize("NFC", text).encode(errors="surrogateescape")
+        for form in {b" " + form_of(text), composed}:
+            for start in range(len(form)):
+                for stop in range(start + 1, min(start + longest, len(form)) + 1):
+                    if best.get(form[start:stop], math.inf) < bonus:
+                        best[form[start:stop]] = bonus
+    return np.array([best[form] for form in forms], np.float32)
 
 
 Phrases.__module__ = "jax_miops"

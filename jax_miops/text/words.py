@@ -101,8 +101,8 @@ def strip_marks(word: str) -> str:
 class Alphabet:
     """Brings texts to the case and the Unicode form in which a vocabulary's tokens are compared.
 
-    In `normal` and `caseless`, the form of a word is the forms of its tokens joined. Markers, NUL
-    and lone surrogates stay as they are.
+    In `normal` and `caseless`, the form of a word is the forms of its tokens joined, once any
+    bytes have made their characters. Markers, NUL and lone surrogates stay as they are.
 
     Args:
       texts: What each token adds to a text. A byte that is no whole character is a lone surrogate.
@@ -142,10 +142,7 @@ class Alphabet:
         self._late_accents, self._misplaced_accents = _accent_order(tokens)
 
     def normal(self, text: str) -> str:
-        """Decomposed, and in the vocabulary's case if it has only one.
-
-        Tokens that are bytes cannot be decomposed, so a vocabulary that has any composes instead.
-        """
+        """Decomposed, and in the vocabulary's case if it has only one."""
         return self._outside_kept(text, self._folded if self._has_one_case else self._in_form)
 
     def caseless(self, text: str) -> str:
@@ -190,8 +187,6 @@ class Alphabet:
             return text
         if "\u2019" in self.characters:  # A model that has both apostrophes may write either.
             text = text.replace("\u2019", "'")
-        if self.has_bytes:
-            return unicodedata.normalize("NFC", text)
         text = unicodedata.normalize("NFD", text)
         if self._misplaced_accents is None:
             return text

@@ -1,23 +1,27 @@
-// CTC prefix beam search. ops/ctc_beam/reference.py is the same search in plain Python.
+// CTC prefix beam search (Hannun et al., 2014). ops/ctc_beam/search.py is the same in plain Python.
 //
-// A hypothesis is a sequence of labels, with the summed probability of its paths so far. Its "rank"
-// is the log of that, plus what language.h adds. The beam holds the hypotheses in "places", and the
-// one in place 0 is the "leader". Each frame takes four steps.
+// A hypothesis is a prefix l of labels. Of its paths through the frames so far, those that end in a
+// blank have probability p_b(l), and the others p_nb(l). Let p = p_b + p_nb, let y be a frame's
+// probabilities, and let l+c be l extended by class c. Then the frame gives
 //
-// 1. Its "tokens" are the best few classes other than the blank, among those that are within the
-//    threshold of its best class. Any other label counts as impossible. If there is no token, every
-//    hypothesis takes the blank, and the frame is done.
-// 2. Each hypothesis offers "candidates". It "stays", through a blank or its last label again. It
-//    also "grows" by each token that is within reach before the model is asked. If it would grow
-//    into another hypothesis of the beam, those paths join that one's staying instead. "Move" 0
-//    stays, and move `1 + i` grows by token i.
-// 3. A candidate is dropped if it is more than the threshold below the leader's own offer: the
-//    better of its staying and its growing by the first token.
-// 4. The best candidates are the next beam. If there are too many, a "dominated" one goes after all
-//    others: a better one has the same future, so it can hardly win, and would crowd out those that
-//    can. With room for all, nothing is dropped, and the search is exact.
+//   p_b'(l)    = y(blank) * p(l)
+//   p_nb'(l+c) = y(c) * (p_nb(l+c) + (c is l's last label ? p_b(l) : p(l)))
 //
-// Of equal ranks, staying goes before growing, then the better token, and then the earlier place.
+// and a hypothesis's score is log p(l) plus the total of language_model/scorer.h. The beam holds
+// the hypotheses in slots, with the best in slot 0. Each frame takes four steps.
+//
+// 1. Its tokens are the best few classes other than the blank, among those within the threshold of
+//    its best class. A few more follow if a phrase's bonus could lift them to the top. Any other
+//    class counts as impossible. If there is no token, every hypothesis takes the blank.
+// 2. The candidates are each hypothesis unextended, and its extensions by each token that is within
+//    the threshold before the scorer is asked. An extension that is in the beam already adds its
+//    paths to that hypothesis instead. In a script without spaces, a token extends a hypothesis
+//    once for each way to cut words, and these count as different prefixes.
+// 3. A candidate is dropped if it is more than the threshold below the better of slot 0 unextended
+//    and slot 0 extended by the first token.
+// 4. The best candidates are the next beam, in the order of ranking.h. If there are too many, a
+//    dominated one goes after all others: a better one has the same last label and scorer's state,
+//    so it can hardly win. With room for all, nothing is dropped, and the search is exact.
 #pragma once
 
 #include "language_model/scorer.h"
@@ -30,44 +34,63 @@ using namespace language_model;
 
 constexpr int kMaxBeam = 256;
 
-// The most tokens of a frame. A beam that holds every prefix has room for every class.
+// The most tokens that a frame has for their scores alone. A beam that holds every prefix has room
+// for every class.
 template <class Number>
 Number MostTokens(Number classes, Number beam_size) {
-  constexpr int kForNarrowBeams = 32;  // A model can choose among many, even for one place.
+  constexpr int kForNarrowBeams = 32;  // A model can choose among many, even for one slot.
   return Min(classes - 1, Max(beam_size, Number{kForNarrowBeams}));
 }
 
-// A label, and the link before it. A hypothesis takes a new one each time it grows, so a row needs
-// at most `beam_size` a frame. A negative link, `~place`, stands for the labels of the given state.
+// The same with those that phrases add.
+template <class Number>
+Number MostTokensWithPhrases(Number classes, Number beam_size) {
+  return Min(Min(classes - 1, MostTokens(classes, beam_size) * 2), Number{kMaxBeam});
+}
+
+// A label, and the link before it. Each extension that enters the beam takes a new one, so a row
+// needs at most `beam_size` a frame. A negative link, `~slot`, stands for the given state's labels.
 struct Link {
   int32_t previous, label;
 };
 
 struct Hypothesis {
-  // Log-probabilities: of all its paths, and of those that end in a blank and in its last label.
-  // They are float64 so that hours of audio do not round a frame's score away.
+  // The logs of p, p_b and p_nb. They are float64 so that hours of audio do not round a frame away.
   double total, in_blank, in_label;
-  uint64_t key, parent_key;  // Of its labels, and of all but the last.
-  int32_t last, length, link, unused;
-  Language language;
+  uint64_t key, parent_key;  // Of its labels and cuts, and of all but the last.
+  int32_t last, length, link;
+  uint32_t last_cuts;
+  TextState text;
 };
 
-// A state has, for each place, a hypothesis and then its labels. Places after the last hypothesis
-// have a total of -inf, and those of an invalid row NaN. All zeros starts a search.
-constexpr int kHypothesisWords = sizeof(Hypothesis) / sizeof(int32_t);
-
+// The search's state between two calls. state.h reads and writes it.
 template <class Word>
 struct States {
-  Word* words;  // [row, place, kHypothesisWords + max_labels]
-  int places, max_labels;
+  Word* words;  // [row, slot, hypothesis_words + max_labels]
+  int slots, hypothesis_words, max_labels;
 
-  MIOPS_INLINE Word* At(int64_t row, int place) const {
-    return words + (row * places + place) * (kHypothesisWords + max_labels);
+  MIOPS_INLINE Word* At(int64_t row, int slot) const {
+    return words + (row * slots + slot) * (hypothesis_words + max_labels);
   }
-  MIOPS_INLINE Word* LabelsAt(int64_t row, int place) const {
-    return At(row, place) + kHypothesisWords;
+  MIOPS_INLINE Word* LabelsAt(int64_t row, int slot) const {
+    return At(row, slot) + hypothesis_words;
   }
 };
+
+// One row's.
+struct Weights {
+  ScoreWeights score;
+  double threshold;
+
+  MIOPS_INLINE bool AreValid() const {
+    return ::fabs(score.lm) < kInfinity<double> && ::fabs(score.word_bonus) < kInfinity<double> &&
+           score.unknown_score < kInfinity<double> && threshold >= 0;
+  }
+};
+
+// A closed vocabulary or a banned phrase can leave a whole beam with no way to finish. Python then
+// raises the threshold to this, and the best candidate that can finish always gets a slot.
+constexpr double kThresholdForRules = 1e4;
 
 // `real` is float64 for float64 logits, and otherwise float32.
 struct Problem {
@@ -83,19 +106,30 @@ struct Problem {
   void* tokens;       // Scratch of a GPU's. See gpu.h.
   Hypothesis* beams;  // The same.
 
-  int beam_size, nbest, most_tokens, blank;
+  int beam_size, nbest, blank;
+  int most_plain_tokens, most_tokens;  // Without and with those that phrases add.
+  const float* class_bonuses;  // [class], the highest bonus of a phrase that it can help to spell.
   bool apply_softmax;
   Tables tables;
   sequence::Logits logits;
 
   template <class Real>
-  MIOPS_INLINE ScoreWeights WeightsOf(int64_t row) const {
+  MIOPS_INLINE Weights WeightsOf(int64_t row) const {
     const Real* four = static_cast<const Real*>(weights) + row * 4;
     const double word_bonus = tables.model.order > 0 ? four[1] : 0;
-    return {
-        .lm = four[0], .word_bonus = word_bonus, .unknown_score = four[2], .threshold = four[3]};
+    return {.score = {.lm = four[0], .word_bonus = word_bonus, .unknown_score = four[2]},
+            .threshold = four[3]};
   }
   MIOPS_INLINE Link* LinksOf(int64_t row) const { return links + row * logits.frames * beam_size; }
+
+  MIOPS_INLINE bool ReservesASlot(double threshold) const {
+    return threshold >= kThresholdForRules && tables.ruled_out == kRuledOut && beam_size > 1;
+  }
+
+  template <class Real>
+  MIOPS_INLINE bool IsLiftedByAPhrase(sequence::ScoredClass<Real> token, Real top) const {
+    return top - token.score < class_bonuses[token.label];
+  }
 };
 
 // Whether a class is close enough to the frame's best to be a token.

@@ -7,8 +7,8 @@
 
 #include <memory>
 
-#include "ctc_beam/growths_cpu.h"
-#include "ctc_beam/selection.h"
+#include "ctc_beam/extensions_cpu.h"
+#include "ctc_beam/selection_cpu.h"
 
 namespace miops::ctc_beam {
 
@@ -18,86 +18,96 @@ class Beam {
   Beam(const Problem& problem, int64_t row)
       : problem_(problem),
         weights_(problem.WeightsOf<Real>(row)),
+        reserves_a_slot_(problem.ReservesASlot(weights_.threshold)),
         links_(problem.LinksOf(row)),
-        storage_(new Held[2 * problem.beam_size]),
-        stays_(problem.logits.classes, MostCandidates()),
-        growths_(MostCandidates()),
-        gaps_(new float[MostCandidates()]),
+        storage_(new Slot[2 * problem.beam_size]),
+        unextended_(problem.logits.classes, problem.beam_size * problem.most_tokens),
+        extensions_(MostCandidates()),
+        scores_(new float[MostCandidates()]),
         selection_(MostCandidates()) {
     for (int i = 0; i < 2 * problem.beam_size; ++i) free_[free_count_++] = &storage_[i];
   }
 
   int size() const { return size_; }
-  const Hypothesis& operator[](int place) const { return *places_[place]; }
+  const Hypothesis& operator[](int slot) const { return *slots_[slot]; }
 
   void Clear() { size_ = 0; }
 
   void Add(const Hypothesis& hypothesis, const Scorer& scorer) {
-    Held* held = places_[size_++] = free_[--free_count_];
-    *held = {hypothesis, scorer.Total(hypothesis.language),
-             scorer.KeyOf(hypothesis.language.closed),
-             Prospects::Of(hypothesis.language, scorer, weights_)};
+    Slot& self = *(slots_[size_++] = free_[--free_count_]);
+    static_cast<Hypothesis&>(self) = hypothesis;
+    self.Describe(scorer, weights_.score.lm);
+    // An earlier call may have had other tables, so nothing follows from what it looked up.
+    self.upper_bound = kInfinity<double>;
+    self.takes_plain_letters = !scorer.tables().Exist();
   }
 
   void Step(const Frame<Real>& frame) {
-    const Places beam(places_, size_);
+    const Slots beam(slots_, size_);
     if (beam.empty() || frame.tokens.empty()) {
-      for (Held* self : beam) TakeBlank(*self, frame.blank_score);
+      for (Slot* self : beam) TakeBlank(*self, frame.blank_score);
       return;
     }
     // Unlike the problem, a local copy need not be read again after each store.
     const Tables tables = problem_.tables;
-    const Scorer scorer(tables, weights_);
-    const Gaps gaps(*beam[0], beam[0]->language_total,
-                    Max<double>(frame.blank_score, frame.tokens[0].score), weights_.threshold);
-    stays_.Gather(beam, frame);
-    stays_.Sum();
-    const std::span<const Growth> growths =
-        growths_.List(beam, frame, stays_, gaps, RankToBeat(), scorer);
-    Refill(Choose(frame, growths, gaps, scorer), frame, growths, scorer);
+    const Scorer scorer(tables, weights_.score);
+    const Pruning pruning(*beam[0], beam[0]->text_total,
+                          Max<double>(frame.blank_score, frame.tokens[0].score),
+                          weights_.threshold);
+    unextended_.Sum(beam, frame);
+    const std::span<const Extension> extensions =
+        extensions_.List(beam, frame, unextended_, pruning, ScoreToBeat(), scorer);
+    Refill(Choose(frame, extensions, pruning, scorer), frame, extensions, scorer);
   }
 
  private:
-  int MostCandidates() const { return problem_.beam_size * (1 + problem_.most_tokens); }
+  int MostCandidates() const {
+    return problem_.beam_size * (1 + (problem_.most_tokens << problem_.tables.cuts));
+  }
 
-  // If the stays fill the beam and none dominates another, a growth must beat the worst of them.
-  double RankToBeat() const {
-    if (size_ < problem_.beam_size || may_hold_dominated_) return kImpossible;
+  double UnextendedScore(int slot) const {
+    return unextended_[slot].total + slots_[slot]->text_total;
+  }
+
+  // If the beam is full and holds nothing dominated, an extension must beat its worst hypothesis.
+  double ScoreToBeat() const {
+    if (size_ < problem_.beam_size || may_hold_dominated_ || reserves_a_slot_) return kImpossible;
     double worst = kInfinity<double>;
-    for (int place = 0; place < size_; ++place) {
-      worst = Min(worst, stays_[place].total + places_[place]->language_total);
-    }
+    for (int slot = 0; slot < size_; ++slot) worst = Min(worst, UnextendedScore(slot));
     return worst;
   }
 
-  // Returns the next beam's serial numbers. They count the stays by place, and then the growths.
-  std::span<const int> Choose(const Frame<Real>& frame, std::span<const Growth> growths,
-                              const Gaps& gaps, const Scorer& scorer) {
+  // Returns the next beam's serial numbers, which count the slots and then the extensions.
+  std::span<const int> Choose(const Frame<Real>& frame, std::span<const Extension> extensions,
+                              const Pruning& pruning, const Scorer& scorer) {
     const int size = size_;
-    float* next = gaps_.get();
-    for (int place = 0; place < size; ++place) {
-      *next++ = gaps.Of(stays_[place].total + places_[place]->language_total);
+    float* next = scores_.get();
+    for (int slot = 0; slot < size; ++slot) *next++ = pruning.Relative(UnextendedScore(slot));
+    for (const Extension& each : extensions) {
+      *next++ = pruning.Relative(each.total + scorer.Total(*each.closed, *each.open));
     }
-    for (const Growth& growth : growths) {
-      *next++ = gaps.Of(growth.total + scorer.Total(*growth.closed, *growth.open));
-    }
-    float& leader_grows = gaps_[size];
-    const float floor = gaps.FloorBelow(Max(gaps_[0], leader_grows));
-    if (stays_.AreTaken(/*move=*/1)[0]) leader_grows = kImpossible;
+    const float cutoff = pruning.Cutoff(scores_[0], scores_[size]);
+    if (HasBit(unextended_.MergedCuts(/*token=*/0)[0], 0)) scores_[size] = kImpossible;
+    selection_.Take({scores_.get(), next}, cutoff);
 
-    selection_.Take({gaps_.get(), next}, floor);
+    const auto can_finish = [&](int serial) {
+      if (serial < size) {
+        return scorer.CanFinish(slots_[serial]->text.closed, slots_[serial]->text.open);
+      }
+      return scorer.CanFinish(*extensions[serial - size].closed, *extensions[serial - size].open);
+    };
+    const int reserved = reserves_a_slot_ ? selection_.BestThat(can_finish) : -1;
+
     const bool is_crowded = selection_.size() > problem_.beam_size;
     if (is_crowded && scorer.tables().Exist()) {
       selection_.MarkDominated([&](int serial) {
-        if (serial < size) {
-          const Held& self = *places_[serial];
-          return Scorer::FutureOf(self.closed_key, self.language.open, self.last);
-        }
-        const Growth& growth = growths[serial - size];
-        return Scorer::FutureOf(growth.closed_key, *growth.open, frame.TokenOf(growth.move).label);
+        if (serial < size) return slots_[serial]->merge_key;
+        const Extension& each = extensions[serial - size];
+        return MergeKey(*each.closed, *each.open, frame.tokens[each.token].label);
       });
     }
-    const std::span<const int> best = selection_.Best(problem_.beam_size);
+    const std::span<int> best = selection_.Best(problem_.beam_size);
+    if (reserved >= 0 && std::ranges::count(best, reserved) == 0) best.back() = reserved;
     if (is_crowded) {
       may_hold_dominated_ = selection_.HasDominatedAmongBest(problem_.beam_size);
     } else {
@@ -106,65 +116,61 @@ class Beam {
     return best;
   }
 
-  // A hypothesis that stays is not copied, and only changes its place.
+  // An unextended hypothesis is not copied, and only changes its slot.
   void Refill(std::span<const int> serials, const Frame<Real>& frame,
-              std::span<const Growth> growths, const Scorer& scorer) {
-    // Entry `size` of these two stands for every growth.
+              std::span<const Extension> extensions, const Scorer& scorer) {
+    // Entry `size` of these two stands for every extension.
     const int size = size_;
-    Held* old[kMaxBeam + 1];
-    bool stays[kMaxBeam + 1];
-    std::copy_n(places_, size, old);
-    std::fill_n(stays, size, false);
+    Slot* old[kMaxBeam + 1];
+    bool is_kept[kMaxBeam + 1];
+    std::copy_n(slots_, size, old);
+    std::fill_n(is_kept, size, false);
     old[size] = nullptr;
 
-    int growers[kMaxBeam], grower_count = 0;
-    for (int place = 0; place < std::ssize(serials); ++place) {
-      const int source = Min(serials[place], size);
-      places_[place] = old[source];
-      stays[source] = true;
-      growers[grower_count] = place;
-      grower_count += source == size;
+    int extended[kMaxBeam], extended_count = 0;
+    for (int slot = 0; slot < std::ssize(serials); ++slot) {
+      const int source = Min(serials[slot], size);
+      slots_[slot] = old[source];
+      is_kept[source] = true;
+      extended[extended_count] = slot;
+      extended_count += source == size;
     }
     size_ = serials.size();
 
-    // Children are copied before their parents move on.
-    for (const int place : std::span(growers, grower_count)) {
-      const Growth& growth = growths[serials[place] - size];
-      Held& child = *(places_[place] = free_[--free_count_]);
-      child = *old[growth.place];
-      Grow(child, frame.TokenOf(growth.move), links_, link_count_++);
-      child.language.closed = *growth.closed;
-      child.language.open = *growth.open;
-      child.language_total = scorer.Total(*growth.closed, *growth.open);
-      child.closed_key = growth.closed_key;
-      // They repay their look-up only while RankToBeat has an answer.
-      child.prospects = may_hold_dominated_ ? Prospects::Unknown(child.language)
-                                            : Prospects::Of(child.language, scorer, weights_);
+    // Children are made before their parents move on.
+    for (const int slot : std::span(extended, extended_count)) {
+      const Extension& extension = extensions[serials[slot] - size];
+      Slot& child = *(slots_[slot] = free_[--free_count_]);
+      memcpy(static_cast<Hypothesis*>(&child), old[extension.slot], offsetof(Hypothesis, text));
+      Extend(child, frame.tokens[extension.token], extension.cuts, links_, link_count_++);
+      child.text = {*extension.closed, *extension.open};
+      child.Describe(scorer, weights_.score.lm);
     }
     int free_count = free_count_;
-    for (int place = 0; place < size; ++place) {
-      stays_[place].ApplyTo(*old[place], frame.blank_score);
-      free_[free_count] = old[place];
-      free_count += !stays[place];
+    for (int slot = 0; slot < size; ++slot) {
+      unextended_[slot].ApplyTo(*old[slot], frame.blank_score);
+      free_[free_count] = old[slot];
+      free_count += !is_kept[slot];
     }
     free_count_ = free_count;
   }
 
   const Problem& problem_;
-  const ScoreWeights weights_;
+  const Weights weights_;
+  const bool reserves_a_slot_;
   Link* const links_;
   int link_count_ = 0;
 
-  std::unique_ptr<Held[]> storage_;  // Room for the beam and for as many children.
-  Held* places_[kMaxBeam];
-  Held* free_[2 * kMaxBeam];
+  std::unique_ptr<Slot[]> storage_;  // Room for the beam and for as many children.
+  Slot* slots_[kMaxBeam];
+  Slot* free_[2 * kMaxBeam];
   int size_ = 0, free_count_ = 0;
   bool may_hold_dominated_ = true;
 
   // Of a frame.
-  Stays<Real> stays_;
-  Growths<Real> growths_;
-  std::unique_ptr<float[]> gaps_;  // By serial number.
+  UnextendedBeam<Real> unextended_;
+  Extensions<Real> extensions_;
+  std::unique_ptr<float[]> scores_;  // Relative, by serial number.
   Selection selection_;
 };
 

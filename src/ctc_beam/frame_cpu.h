@@ -15,9 +15,6 @@ struct Frame {
   bool is_valid;  // False if it has NaN or +inf.
   double blank_score;
   std::span<const sequence::ScoredClass<Real>> tokens;  // Best first.
-
-  int Moves() const { return 1 + static_cast<int>(tokens.size()); }
-  sequence::ScoredClass<Real> TokenOf(int move) const { return tokens[move - 1]; }
 };
 
 template <class T>
@@ -46,9 +43,17 @@ class FrameReader {
       tokens[live] = {logit, label};  // Overwritten unless it counts, which saves a branch.
       live += IsLive(logit, softmax.shift, threshold) & (label != blank);
     }
-    const int count = Min(live, problem_.most_tokens);
     const auto is_better = [](const Token& a, const Token& b) { return a.IsBetterThan(b); };
+    int count = Min(live, problem_.most_plain_tokens);
     if (live > count) std::nth_element(tokens, tokens + count, tokens + live, is_better);
+    if (live > count && problem_.most_tokens > count) {
+      Token* const end = std::remove_if(tokens + count, tokens + live, [&](Token token) {
+        return !problem_.IsLiftedByAPhrase(token, softmax.shift);
+      });
+      Token* const last = Min(end, tokens + problem_.most_tokens);
+      std::nth_element(tokens + count, last, end, is_better);
+      count = last - tokens;
+    }
     std::sort(tokens, tokens + count, is_better);
 
     const auto score_of = [&](Real logit) {

@@ -9,7 +9,7 @@ namespace miops::ctc_beam {
 
 // In the second kernel. Two such blocks leave a thread 96 registers.
 constexpr int kSearchThreads = 320;
-static_assert(kSearchThreads >= kMaxBeam, "each place has a thread");
+static_assert(kSearchThreads >= kMaxBeam, "each slot has a thread");
 
 // What the first kernel leaves of a frame: a summary, and then the tokens, best first. The summary
 // has the blank's score, and in place of a label the number of tokens.

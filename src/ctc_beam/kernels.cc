@@ -4,6 +4,7 @@
 
 #include "ctc_beam/beam_cpu.h"
 #include "ctc_beam/results.h"
+#include "ctc_beam/state.h"
 
 namespace miops::ctc_beam {
 namespace {
@@ -17,7 +18,7 @@ class RowSearch {
       : problem_(problem),
         row_(row),
         weights_(problem.WeightsOf<Real>(row)),
-        scorer_(problem.tables, weights_),
+        scorer_(problem.tables, weights_.score),
         beam_(problem, row) {}
 
   void Run() {
@@ -31,10 +32,10 @@ class RowSearch {
  private:
   // These two return false for an invalid row.
   bool ReadBeam() {
-    for (int place = 0; place < problem_.given.places; ++place) {
+    for (int slot = 0; slot < problem_.given.slots; ++slot) {
       Hypothesis self;
-      ReadHypothesis(problem_, scorer_, row_, place, self);
-      if (!(self.total > kImpossible)) return place > 0 || !std::isnan(self.total);
+      ReadHypothesis(problem_, scorer_, row_, slot, self);
+      if (!(self.total > kImpossible)) return slot > 0 || !std::isnan(self.total);
       beam_.Add(self, scorer_);
     }
     return true;
@@ -52,22 +53,22 @@ class RowSearch {
   }
 
   void WriteState(bool is_valid) const {
-    for (int place = 0; place < problem_.beam_size; ++place) {
-      const Heritage heritage = place < beam_.size()
-                                    ? WriteHypothesis(problem_, row_, place, beam_[place])
-                                    : WriteNoHypothesis(problem_, row_, place, is_valid);
-      CompleteLabels(problem_, row_, place, heritage, /*first=*/0, /*step=*/1);
+    for (int slot = 0; slot < problem_.beam_size; ++slot) {
+      const Ancestor ancestor = slot < beam_.size()
+                                    ? WriteHypothesis(problem_, row_, slot, beam_[slot])
+                                    : WriteNoHypothesis(problem_, row_, slot, is_valid);
+      CopyOlderLabels(problem_, row_, slot, ancestor, /*first=*/0, /*step=*/1);
     }
   }
 
   void WriteBest(bool is_valid) const {
     Ending endings[kMaxBeam];
-    for (int place = 0; place < beam_.size(); ++place) {
-      endings[place] = Ending::Of(beam_[place], scorer_, problem_.tables.Exist());
+    for (int slot = 0; slot < beam_.size(); ++slot) {
+      endings[slot] = Ending::Of(beam_[slot], scorer_);
     }
     std::vector<int> listed;
-    for (int place = 0; place < beam_.size(); ++place) {
-      if (IsListed(endings, beam_.size(), place)) listed.push_back(place);
+    for (int slot = 0; slot < beam_.size(); ++slot) {
+      if (IsListed(endings, beam_.size(), slot)) listed.push_back(slot);
     }
     std::ranges::sort(listed, [&](int a, int b) { return EndsBetter(endings, a, b); });
 
@@ -79,16 +80,16 @@ class RowSearch {
         std::fill_n(labels, max_labels, -1);
         continue;
       }
-      const int place = listed[nth];
-      WriteScores<Real>(problem_, row_, nth, beam_[place].length, endings[place].score,
-                        beam_[place].total, endings[place].lm_score);
-      std::copy_n(problem_.next.LabelsAt(row_, place), max_labels, labels);
+      const int slot = listed[nth];
+      WriteScores<Real>(problem_, row_, nth, beam_[slot].length, endings[slot].score,
+                        beam_[slot].total, endings[slot].lm_score);
+      std::copy_n(problem_.next.LabelsAt(row_, slot), max_labels, labels);
     }
   }
 
   const Problem& problem_;
   const int64_t row_;
-  const ScoreWeights weights_;
+  const Weights weights_;
   const Scorer scorer_;
   Beam<Real> beam_;
 };

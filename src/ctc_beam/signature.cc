@@ -5,7 +5,7 @@
 // `logit_axes`. `real` is float64 for float64 logits, and otherwise float32. H is
 // ctc_beam_hypothesis_words.
 //
-//   weights     [*B, 4]                           real: see ScoreWeights
+//   weights     [*B, 4]                           real: see Weights
 //   state       [*B, at most beam, H + any]       int32
 //   lengths     [*B, nbest]                       int32
 //   labels      [*B, nbest, max_labels]           int32
@@ -15,10 +15,17 @@
 //   tokens      [*B, ctc_beam_token_words]        the same
 //   beams       [*B, ctc_beam_beam_words]         the same
 //
-// The tables are flat and uint32: see ops/ctc_beam/tables.py. With an `order` above 0 there are
-// spellings, words, unigrams and ngrams, and the attributes of its ModelOptions. With `has_phrases`
-// there are then matches, and the spellings are there even with no model.
-#include "ctc_beam/beam.h"
+// The tables are flat and uint32: see ops/ctc_beam/tables.py. They come in this order:
+//
+//   spellings               with a model or phrases
+//   words, unigrams, ngrams with an `order` above 0, and the attributes of its ModelOptions
+//   letter trigrams         with `spells_unknown`
+//   matches, class bonuses  with `has_phrases`
+//   cased matches           with `has_cased_phrases`
+//
+// Exports of version 2 lack the attribute `layout`. They have short pieces and short hypotheses,
+// and no letter trigrams, class bonuses or cased matches.
+#include "ctc_beam/state.h"
 #include "platform/size.h"
 #include "platform/target.h"
 #include "sequence/operands.h"
@@ -28,20 +35,19 @@ namespace {
 
 constexpr int64_t kWordBytes = sizeof(uint32_t);
 constexpr int64_t kMaxLabels = 1 << 30;
+constexpr int64_t kLayout = 3;  // Of the tables and the state.
 
 // These three count one row's words.
 Size LinkWords(const Size& frames, const Size& beam_size) {
   return frames * beam_size * (sizeof(Link) / kWordBytes);
 }
 
-Size TokenWords(const Size& frames, const Size& classes, const Size& beam_size,
-                int64_t real_bytes) {
-  const Size with_blank = MostTokens(classes, beam_size) + 1;
-  return RunsOnGpu() ? frames * with_blank * (2 * real_bytes / kWordBytes) : 0;
+Size TokenWords(const Size& frames, const Size& most_tokens, int64_t real_bytes) {
+  return RunsOnGpu() ? frames * (most_tokens + 1) * (2 * real_bytes / kWordBytes) : 0;
 }
 
 Size BeamWords(int64_t beam_size) {
-  return RunsOnGpu() && beam_size > kMaxSharedBeam ? 2 * beam_size * kHypothesisWords : 0;
+  return RunsOnGpu() && beam_size > kMaxSharedBeam ? beam_size * kHypothesisWords : 0;
 }
 
 Array TakeScratch(Call& call, const char* name, const Shape& batch_shape, const Size& words) {
@@ -53,11 +59,12 @@ Array TakeScratch(Call& call, const char* name, const Shape& batch_shape, const 
 }
 
 template <class Word>
-States<Word> DescribeStates(const Array& array, int64_t most_places) {
-  const int64_t places = array.SizeOfAxis(-2), max_labels = array.SizeOfAxis(-1) - kHypothesisWords;
-  array.Must(1 <= places && places <= most_places, "have from 1 to 256 places, and fit the beam");
+States<Word> DescribeStates(const Array& array, int64_t most_slots, int hypothesis_words) {
+  const int64_t slots = array.SizeOfAxis(-2), max_labels = array.SizeOfAxis(-1) - hypothesis_words;
+  array.Must(1 <= slots && slots <= most_slots, "have from 1 to 256 slots, and fit the beam");
   array.Must(0 <= max_labels && max_labels <= kMaxLabels, "hold a hypothesis and its labels");
-  return {array.as<Word>(), static_cast<int>(places), static_cast<int>(max_labels)};
+  return {array.as<Word>(), static_cast<int>(slots), hypothesis_words,
+          static_cast<int>(max_labels)};
 }
 
 struct Records {
@@ -78,29 +85,58 @@ HashTable TakeHashTable(Call& call, const char* name) {
   return {.words = words, .bucket_count = buckets};
 }
 
-Tables TakeTables(Call& call, int classes) {
+const float* TakeFloats(Call& call, const char* name, int64_t count) {
+  return call.Operand(name, DType::kUint32, {count}).as<float>();
+}
+
+Model TakeModel(Call& call, int order, bool is_version_2) {
+  Model model{};
+  model.order = order;
+  model.words = TakeHashTable(call, "words");
+  const Records unigrams = TakeRecords(call, "unigrams", sizeof(Unigram), 1);
+  model.unigrams = unigrams.words;
+  model.word_count = unigrams.count;
+  model.ngrams = TakeHashTable(call, "ngrams");
+  model.counts_tokens = call.Flag("counts_tokens");
+  model.ignores_case = !is_version_2 && call.Flag("ignores_case");
+  model.keeps_whole_context = is_version_2;
+  model.begin = static_cast<uint32_t>(call.Integer("begin", 0, kNoWord));
+  model.end = static_cast<uint32_t>(call.Integer("end", 0, kNoWord));
+  model.stand_in = static_cast<uint32_t>(call.Integer("stand_in", 0, kNoWord));
+  return model;
+}
+
+struct TakenTables {
+  Tables tables;
+  const float* class_bonuses;
+};
+
+TakenTables TakeTables(Call& call, int classes, bool is_version_2) {
   Tables tables{};
-  Model& model = tables.model;
-  model.order = static_cast<int>(call.Integer("order", 0, kMaxOrder));
+  const int order = static_cast<int>(call.Integer("order", 0, kMaxOrder));
   const bool has_phrases = call.Flag("has_phrases");
-  if (model.order > 0 || has_phrases) {
-    const Records pieces = TakeRecords(call, "spellings", sizeof(Piece), classes);
-    tables.spellings = pieces.words;
-    tables.piece_count = pieces.count;
+  tables.ruled_out = is_version_2 ? -kInfinity<float> : kRuledOut;
+  if (order > 0 || has_phrases) {
+    const int64_t piece_bytes = is_version_2 ? sizeof(ShortPiece) : sizeof(Piece);
+    const auto [words, count] = TakeRecords(call, "spellings", piece_bytes, classes);
+    tables.pieces = {.words = words, .count = count, .are_short = is_version_2};
   }
-  if (model.order > 0) {
-    model.words = TakeHashTable(call, "words");
-    const Records unigrams = TakeRecords(call, "unigrams", sizeof(Unigram), 1);
-    model.unigrams = unigrams.words;
-    model.word_count = unigrams.count;
-    model.ngrams = TakeHashTable(call, "ngrams");
-    model.counts_tokens = call.Flag("counts_tokens");
-    model.begin = static_cast<uint32_t>(call.Integer("begin", 0, kNoWord));
-    model.end = static_cast<uint32_t>(call.Integer("end", 0, kNoWord));
-    model.stand_in = static_cast<uint32_t>(call.Integer("stand_in", 0, kNoWord));
+  if (order > 0) tables.model = TakeModel(call, order, is_version_2);
+  if (order > 0 && !is_version_2) {
+    tables.cuts = static_cast<int>(call.Integer("cuts", 0, kMaxCuts));
+    if (call.Flag("spells_unknown")) {
+      tables.unknown = {.trigrams = TakeFloats(call, "letter trigrams", kTrigrams),
+                        .log_rate = static_cast<float>(call.Float("log_unknown_rate")),
+                        .phrase_word_score = static_cast<float>(call.Float("phrase_word_score"))};
+    }
   }
-  if (has_phrases) tables.phrases.table = TakeHashTable(call, "matches");
-  return tables;
+  if (has_phrases) tables.phrases[kCaseless].table = TakeHashTable(call, "matches");
+  if (!has_phrases || is_version_2) return {tables, nullptr};
+  const float* class_bonuses = TakeFloats(call, "class bonuses", classes);
+  if (call.Flag("has_cased_phrases")) {
+    tables.phrases[kCased].table = TakeHashTable(call, "cased matches");
+  }
+  return {tables, class_bonuses};
 }
 
 void BeamSearch(Call& call) {
@@ -113,19 +149,25 @@ void BeamSearch(Call& call) {
                "hold four numbers a row, of the type that the logits are computed in");
   const Shape two_more_axes = Append(batch_shape, {kAnySize, kAnySize});
   const Array state = call.Operand("state", DType::kInt32, two_more_axes);
-  const Tables tables = TakeTables(call, logits.classes);
+  const bool is_version_2 = !call.HasAttribute("layout");
+  if (!is_version_2) call.Integer("layout", kLayout, kLayout);
+  const auto [tables, class_bonuses] = TakeTables(call, logits.classes, is_version_2);
 
   const Array lengths = call.Result("lengths", DType::kInt32, Append(batch_shape, {kAnySize}));
   const Array labels = call.Result("labels", DType::kInt32, Append(lengths.shape, {kAnySize}));
   const Array scores = call.Result("scores", real, Append(lengths.shape, {3}));
-  const auto next =
-      DescribeStates<int32_t>(call.Result("next state", DType::kInt32, two_more_axes), kMaxBeam);
-  const auto given = DescribeStates<const int32_t>(state, next.places);
-  const int beam_size = next.places;
-  lengths.Must(lengths.SizeOfAxis(-1) <= beam_size, "have no more places than the next state");
+  const int hypothesis_words = is_version_2 ? kShortHypothesisWords : kHypothesisWords;
+  const Array next_state = call.Result("next state", DType::kInt32, two_more_axes);
+  const auto next = DescribeStates<int32_t>(next_state, kMaxBeam, hypothesis_words);
+  const auto given = DescribeStates<const int32_t>(state, next.slots, hypothesis_words);
+  const int beam_size = next.slots;
+  lengths.Must(lengths.SizeOfAxis(-1) <= beam_size, "have no more slots than the next state");
   labels.Must(labels.SizeOfAxis(-1) == next.max_labels, "be as wide as those of the next state");
 
-  const Size token_words = TokenWords(logits.frames, logits.classes, beam_size, BytesOf(real));
+  const int most_plain_tokens = MostTokens(logits.classes, beam_size);
+  const int most_tokens =
+      class_bonuses ? MostTokensWithPhrases(logits.classes, beam_size) : most_plain_tokens;
+  const Size token_words = TokenWords(logits.frames, most_tokens, BytesOf(real));
   const Array links = TakeScratch(call, "links", batch_shape, LinkWords(logits.frames, beam_size));
   const Array tokens = TakeScratch(call, "tokens", batch_shape, token_words);
   const Array beams = TakeScratch(call, "beams", batch_shape, BeamWords(beam_size));
@@ -140,8 +182,10 @@ void BeamSearch(Call& call) {
                         .beams = beams.as<Hypothesis>(),
                         .beam_size = beam_size,
                         .nbest = static_cast<int>(lengths.SizeOfAxis(-1)),
-                        .most_tokens = MostTokens(logits.classes, beam_size),
                         .blank = sequence::ReadBlank(call, logits),
+                        .most_plain_tokens = most_plain_tokens,
+                        .most_tokens = most_tokens,
+                        .class_bonuses = class_bonuses,
                         .apply_softmax = call.Flag("apply_softmax"),
                         .tables = tables,
                         .logits = logits};
@@ -156,7 +200,10 @@ MIOPS_SIZE(ctc_beam_link_words, [](const NamedSizes& given) {
 });
 MIOPS_SIZE(ctc_beam_token_words, [](const NamedSizes& given) {
   const int64_t real_bytes = given["real_bytes"].Value();
-  return Max(TokenWords(given["frames"], given["classes"], given["beam_size"], real_bytes), 1);
+  const Size classes = given["classes"], beam_size = given["beam_size"];
+  const Size most_tokens = given["has_phrases"].Value() ? MostTokensWithPhrases(classes, beam_size)
+                                                        : MostTokens(classes, beam_size);
+  return Max(TokenWords(given["frames"], most_tokens, real_bytes), 1);
 });
 MIOPS_SIZE(ctc_beam_beam_words,
            [](const NamedSizes& given) { return Max(BeamWords(given["beam_size"].Value()), 1); });

@@ -1,4 +1,4 @@
-// The arithmetic of one frame, which all platforms share. beam.h has its words.
+// The arithmetic of one frame, which all platforms share. beam.h has the equations.
 #pragma once
 
 #include "ctc_beam/beam.h"
@@ -13,18 +13,22 @@ MIOPS_INLINE double LogAdd(double a, double b) {
   return Min(a, b) == kImpossible ? Max(a, b) : sum;
 }
 
-// The paths that grow by a token. A repeated label needs a blank before it.
-MIOPS_INLINE double Growing(const Hypothesis& parent, int label, double score) {
+// The log-probability of the parent's paths that go on to a label. A repeat needs a blank first.
+MIOPS_INLINE double ExtendedPaths(const Hypothesis& parent, int label, double score) {
   return (label == parent.last ? parent.in_blank : parent.total) + score;
 }
 
-// A hypothesis's log-probabilities after it stays.
-struct Stay {
+MIOPS_INLINE uint64_t ExtendedKey(const Hypothesis& parent, int label, uint32_t cuts) {
+  return FollowedBy(parent.key, uint64_t{cuts} << 32 | static_cast<uint32_t>(label));
+}
+
+// The logs of p' and p_nb' of a hypothesis that is not extended.
+struct Unextended {
   double total, in_label;
 
-  // From its paths that take a blank, those that repeat its last label, and its parent's that grow.
+  // From its paths that take a blank, those that repeat its last label, and its parent's.
   template <class Real>
-  static MIOPS_INLINE Stay Of(double by_blank, double by_repeat, double from_parent) {
+  static MIOPS_INLINE Unextended Of(double by_blank, double by_repeat, double from_parent) {
     const double in_label = LogAdd<Real>(by_repeat, from_parent);
     return {.total = LogAdd<Real>(by_blank, in_label), .in_label = in_label};
   }
@@ -37,45 +41,48 @@ struct Stay {
 };
 
 MIOPS_INLINE void TakeBlank(Hypothesis& self, double blank_score) {
-  Stay{.total = self.total + blank_score, .in_label = kImpossible}.ApplyTo(self, blank_score);
+  Unextended{.total = self.total + blank_score, .in_label = kImpossible}.ApplyTo(self, blank_score);
 }
 
-// Turns a copy of the parent into its child, apart from the language. The child takes the row's
-// link of that number.
+// Turns a copy of the parent into its child, apart from the text. The child takes the row's link
+// of that number.
 template <class Real>
-MIOPS_INLINE void Grow(Hypothesis& self, sequence::ScoredClass<Real> token, Link* links, int link) {
+MIOPS_INLINE void Extend(Hypothesis& self, sequence::ScoredClass<Real> token, uint32_t cuts,
+                         Link* links, int link) {
   const int label = static_cast<int>(token.label);
   links[link] = {.previous = self.link, .label = label};
   self.link = link;
-  self.total = self.in_label = Growing(self, label, token.score);
+  self.total = self.in_label = ExtendedPaths(self, label, token.score);
   self.in_blank = kImpossible;
   self.parent_key = self.key;
-  self.key = FollowedBy(self.key, label);
+  self.key = ExtendedKey(self, label, cuts);
   self.last = label;
+  self.last_cuts = cuts;
   self.length += 1;
 }
 
-// Ranks are compared in float32, as gaps from the leader's rank with the frame's best score added.
-class Gaps {
+// Scores are compared in float32, relative to slot 0's with the frame's best class added.
+class Pruning {
  public:
-  MIOPS_INLINE Gaps(const Hypothesis& leader, double leader_language, double best_score,
-                    double threshold)
-      : base_(leader.total + leader_language + best_score),
-        // A large credit must not push out the rivals that win if its phrase is left unfinished.
-        width_(Max(threshold, leader.language.open.credit + threshold / 2)) {}
+  MIOPS_INLINE Pruning(const Hypothesis& best, double text_total, double best_class_score,
+                       double threshold)
+      : base_(best.total + text_total + best_class_score),
+        // A large partial bonus must not push out the rivals that win if it is taken back.
+        width_(Max(threshold, best.text.open.partial_bonus + threshold / 2)) {}
 
   // -inf only for an impossible candidate.
-  MIOPS_INLINE float Of(double rank) const {
-    const double gap = rank - base_;
-    return gap > kImpossible ? Clamp<double>(gap, kLowest<float>, -kLowest<float>) : kImpossible;
+  MIOPS_INLINE float Relative(double score) const {
+    const double relative = score - base_;
+    if (!(relative > kImpossible)) return kImpossible;
+    return Clamp<double>(relative, kLowest<float>, -kLowest<float>);
   }
 
-  // The least gap that is kept, given the gap of the leader's offer.
-  MIOPS_INLINE float FloorBelow(float offer) const { return Max(offer - width_, kLowest<float>); }
+  // Step 2's test, on a score that the scorer has yet to change.
+  MIOPS_INLINE bool IsWorthScoring(double score) const { return score - base_ >= -width_; }
 
-  // The leader's first growing may set the floor, so rounding must not put it out of reach.
-  MIOPS_INLINE bool IsWithinReach(double rank, int move, int place) const {
-    return rank - base_ >= -width_ || (move == 1 && place == 0);
+  // The least relative score that step 3 keeps, from those of slot 0's two candidates.
+  MIOPS_INLINE float Cutoff(float unextended, float extended) const {
+    return Max(Max(unextended, extended) - width_, kLowest<float>);
   }
 
  private:

@@ -75,14 +75,18 @@ __global__ __launch_bounds__(kBlockThreads) void TokenKernel(MIOPS_ARGUMENTS Arg
   // Threads that share a shuffle or a barrier must leave the loop together.
   const int lockstep = team.width <= kWave ? kWave : kBlockThreads;
   Token own = none, taken{.score = kInfinity<Real>, .label = -1};
-  bool must_look = is_real && !softmax.IsNan();
+  const bool has_tokens = is_real && !softmax.IsNan();
+  bool must_look = has_tokens;
   int count = 0;
   for (int pass = 0; pass < problem.most_tokens; ++pass) {
+    const bool needs_a_phrase = pass >= problem.most_plain_tokens;
+    if (pass == problem.most_plain_tokens) must_look = has_tokens && count == pass;
     if (must_look) {
       own = none;
       ForOwnClasses(logits, classes, team, [&](Token token) {
         const bool is_left = taken.IsBetterThan(token) && token.label != problem.blank;
-        if (is_left && token.score > own.score) own = token;
+        if (!is_left || !(token.score > own.score)) return;
+        if (!needs_a_phrase || problem.IsLiftedByAPhrase(token, softmax.shift)) own = token;
       });
       if (!IsLive(own.score, softmax.shift, threshold)) own = none;
     }

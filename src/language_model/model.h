@@ -19,6 +19,11 @@ struct Context {
     at[0] = word;
   }
 
+  MIOPS_INLINE void Clear() {
+    MIOPS_UNROLL
+    for (uint32_t& word : at) word = kNoWord;
+  }
+
   // A GPU can index its registers only by constants, so loops take the words from the front.
   MIOPS_INLINE uint32_t Pop() {
     const uint32_t word = at[0];
@@ -32,9 +37,17 @@ struct Unigram {
   float score, back_off;
 };
 
+struct Scored {
+  double score;
+  // Of the longest n-gram that ends with the word and can be a context. As in KenLM's states,
+  // earlier words make no difference to the next, so more hypotheses have the same key.
+  uint64_t context_key;
+};
+
 struct Model {
   int order;  // 0 if there is no model.
-  bool counts_tokens;
+  bool counts_tokens, ignores_case;
+  bool keeps_whole_context;  // In its keys, as exports of version 2 do.
   uint32_t begin, end, stand_in;
   uint32_t word_count;
   const uint32_t* unigrams;
@@ -49,8 +62,8 @@ struct Model {
 
   // The back-off rule, from the shortest n-gram up. It tries every order, so it does not matter if
   // an n-gram's prefix or suffix was pruned.
-  MIOPS_INLINE double Score(Context context, uint32_t word) const {
-    double score = UnigramOf(word).score;
+  MIOPS_INLINE Scored Score(Context context, uint32_t word) const {
+    Scored scored{.score = UnigramOf(word).score, .context_key = ContextKeyOf(word)};
     uint64_t key = word, context_key = 0;
     MIOPS_NO_UNROLL
     for (int i = 0; i < order - 1; ++i) {
@@ -60,16 +73,18 @@ struct Model {
       const Found ngram = ngrams.Find(key);
       const float back_off =
           i == 0 ? UnigramOf(earlier).back_off : ngrams.Find(context_key).SecondAsFloat();
-      score = ngram.exists ? ngram.FirstAsFloat() : score + back_off;
+      scored.score = ngram.exists ? ngram.FirstAsFloat() : scored.score + back_off;
+      if ((ngram.exists || keeps_whole_context) && i < order - 2) scored.context_key = key;
     }
-    return score;
+    return scored;
   }
 
-  // Equal for two contexts that the model cannot tell apart.
-  MIOPS_INLINE uint64_t KeyOf(Context context) const {
-    uint64_t key = 0;
+  MIOPS_INLINE uint64_t ContextKeyOf(uint32_t only_word) const { return order > 1 ? only_word : 0; }
+
+  MIOPS_INLINE uint64_t KeyOfWhole(Context context) const {
+    uint64_t key = ContextKeyOf(context.Pop());
     MIOPS_NO_UNROLL
-    for (int i = 0; i < order - 1; ++i) key = WithEarlierWord(key, context.Pop());
+    for (int i = 0; i < order - 2; ++i) key = WithEarlierWord(key, context.Pop());
     return key;
   }
 };

@@ -4,15 +4,16 @@
 // sequence of their keys, and 0 if it is empty. One hash table, from text/phrases.py, holds:
 //
 //   key                           first value           second value
-//   FollowedBy(match, open word)  credit                flags and next credit
-//   match + kRewardsOffset        bonus of the phrases  credit
+//   FollowedBy(match, open word)  partial bonus         flags, and the next partial bonus
+//   match + kRewardsOffset        bonus of the phrases  partial bonus
 //                                 that end here
 //   match + kShorterOffset        the key of the next shorter match, in both values
 //
-// Each prefix of an open word has an entry too, so a word that has none stays out as it grows.
+// Each prefix of a phrase's word has an entry after the empty match. So an open word that has none
+// can never match, and needs no more look-ups.
 //
-// A "credit" is part of a bonus, lent while a phrase is being spelt so that it stays in the beam.
-// It counts for ranks, and never for a final score.
+// A partial bonus keeps a phrase in the beam while it is being spelt. It is taken back if the
+// phrase is left unfinished, and is in no final score.
 #pragma once
 
 #include "language_model/hash_table.h"
@@ -24,11 +25,12 @@ constexpr uint64_t kRewardsOffset = 1, kShorterOffset = 2;
 
 constexpr uint32_t kExtendsMatch = 1;  // The word is whole, and the entry's key is a match.
 constexpr uint32_t kIsPhraseWord = 2;  // After the empty match: some phrase holds this whole word.
+constexpr uint32_t kCompletesBan = 1u << 31;  // The word ends a phrase whose bonus is -inf.
 
-// The highest credit of the open words that are one byte longer. It is rounded up, to leave its two
-// lowest bits to the flags.
-inline float NextCreditOf(Found open_word) {
-  return BitCast<float>(open_word.second & ~(kExtendsMatch | kIsPhraseWord));
+// The highest partial bonus of the open words that are one byte longer. It is rounded up, to leave
+// its two lowest bits to the flags.
+MIOPS_INLINE float NextPartialBonus(Found open_word) {
+  return BitCast<float>(open_word.second & ~(kExtendsMatch | kIsPhraseWord | kCompletesBan));
 }
 
 struct Phrases {
@@ -41,14 +43,13 @@ struct Phrases {
   }
 
   MIOPS_INLINE uint64_t MatchAfter(uint64_t match, uint64_t word) const {
-    const auto extends = [&] { return (Find(match, word).second & kExtendsMatch) != 0; };
-    bool is_found = extends();
     MIOPS_NO_UNROLL
-    for (int tries = 0; !is_found && match != 0 && tries < kMaxPhraseWords; ++tries) {
+    for (int tries = 0; tries <= kMaxPhraseWords; ++tries) {
+      if (Find(match, word).second & kExtendsMatch) return FollowedBy(match, word);
+      if (match == 0) break;
       match = table.Find(match + kShorterOffset).BothAsKey();
-      is_found = extends();
     }
-    return is_found ? FollowedBy(match, word) : 0;
+    return 0;
   }
 };
 

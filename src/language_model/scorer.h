@@ -1,192 +1,370 @@
-// What the model and the phrases make of a hypothesis's labels.
+// Scores a text with a model and phrases, a token at a time: Start, Append and Finish.
 //
-// A delimiter closes a word, which is then scored. Until then it is the "open word", and is ranked
-// by the best that it can still become.
+//   total = lm_weight * (log P(closed words) + look-ahead) + word_bonus * words
+//           + the bonuses of whole phrases + the partial bonus
+//
+// The look-ahead is the unigram score of the best word that the open word can still become, be that
+// one of the model's, one of a phrase's or an unknown one. text/words.py defines a word. In short:
+//
+// - A space closes a word. In a script without spaces the caller also chooses "cuts", which close
+//   the model's word. For phrases, each character of such a script is a word.
+// - Marks at a word's ends count only if the model lists the word with them.
 #pragma once
 
-#include "language_model/model.h"
 #include "language_model/phrases.h"
+#include "language_model/unknown_words.h"
 #include "platform/math.h"
 
 namespace miops::language_model {
 
-// Part of a token's text. See ops/ctc_beam/tables.py.
-struct Piece {
-  uint64_t key, factor;
-  uint32_t next, word;
+// Past this many places in one token, a word is cut where the model has none that goes on.
+constexpr int kMaxCuts = 4;
 
-  // The key of a word that this piece extends.
-  MIOPS_INLINE uint64_t After(uint64_t word_key) const { return word_key * factor + key; }
-};
-constexpr int kMaxPieces = 64;
+// What a score of -inf costs instead, so that some text is left even if each one breaks a rule.
+constexpr float kRuledOut = -1e6;
 
 struct Tables {
-  const uint32_t* spellings;  // Null with neither a model nor phrases.
-  uint32_t piece_count;
+  Pieces pieces;
   Model model;
-  Phrases phrases;
+  UnknownWords unknown;
+  Phrases phrases[kPhraseKinds];
+  int cuts;         // The most of any token, and 0 if there is no model of words to cut for.
+  float ruled_out;  // kRuledOut, or -inf for exports of version 2.
 
-  MIOPS_INLINE bool Exist() const { return spellings != nullptr; }
+  MIOPS_INLINE bool Exist() const { return pieces.words != nullptr; }
 };
 
-// One row's.
 struct ScoreWeights {
-  double lm, word_bonus, unknown_score, threshold;
-
-  MIOPS_INLINE bool AreValid() const {
-    return ::fabs(lm) < kInfinity<double> && ::fabs(word_bonus) < kInfinity<double> &&
-           unknown_score < kInfinity<double> && threshold >= 0;
-  }
-};
-
-struct ClosedWords {
-  double lm_score, bonus;
-  uint64_t text, match;
-  Context context;
-  uint32_t counted;  // The words or tokens that earn the word bonus.
-};
-
-struct OpenWord {
-  uint64_t key;
-  uint32_t id;
-  float outlook;  // What the model may give it.
-  float credit;
-  uint32_t is_phrase_word;
-};
-
-struct Language {
-  ClosedWords closed;
-  OpenWord open;
+  double lm, word_bonus, unknown_score;
 };
 
 class Scorer {
  public:
   MIOPS_INLINE Scorer(const Tables& tables, const ScoreWeights& weights)
-      : tables_(tables), model_(tables.model), phrases_(tables.phrases), weights_(weights) {}
+      : tables_(tables), weights_(weights) {}
 
-  const Tables& tables() const { return tables_; }
+  MIOPS_INLINE const Tables& tables() const { return ReadAfresh(tables_); }
+  MIOPS_INLINE const Model& model() const { return tables().model; }
 
-  MIOPS_INLINE Language Start() const {
-    Language language{};
-    MIOPS_UNROLL
-    for (uint32_t& word : language.closed.context.at) word = kNoWord;
-    language.closed.context.at[0] = model_.begin;
-    return language;
+  MIOPS_INLINE TextState Start() const {
+    TextState state{};
+    state.closed.context.Clear();
+    state.closed.context.at[0] = model().begin;
+    state.closed.context_key = model().KeyOfWhole(state.closed.context);
+    return state;
   }
 
-  MIOPS_INLINE void Append(Language& language, int label) const {
-    if (!tables_.Exist()) return;
-    Piece piece = FirstPieceOf(label);
-    if (model_.counts_tokens) Count(language.closed, piece.word);
+  // Bit i of `cuts` closes the word at the i-th place where one may end. Returns false, and leaves
+  // a useless state, if there is no such place.
+  MIOPS_INLINE bool Append(TextState& state, int label, uint32_t cuts) const {
+    if (!tables().Exist()) return true;
+    if (model().counts_tokens) CountToken(state.closed, FirstPieceOf(label).id);
+    OpenWord& open = state.open;
+    bool is_after_space = false;
+    int places = 0;
+    uint32_t index = label;
     MIOPS_NO_UNROLL
     for (int i = 0; i < kMaxPieces; ++i) {
-      if (piece.key != 0) {
-        language.open = LookUp(piece.After(language.open.key), language.closed.match);
+      const Piece listed = tables().pieces.At(index);
+      const Piece piece = JoinBytes(open, listed, is_after_space);
+      const bool is_letter = !piece.IsEmpty() && !piece.Is(kMark | kCombining | kIncomplete);
+      const bool may_end = is_letter && (piece.Is(kUnspaced) || open.Is(kAfterUnspaced));
+      bool ends = is_after_space || (may_end && !model().CountsWords());
+      if (may_end && !ends && open.key != 0 && tables().cuts > 0) {
+        ends = places++ < kMaxCuts ? cuts & 1 : !model().words.Find(KeyAfter(open, piece)).exists;
+        cuts >>= 1;
       }
-      if (piece.next == 0 || piece.next >= tables_.piece_count) break;
-      piece = LoadRecord<Piece>(tables_.spellings, piece.next);
-      CloseWord(language);
-    }
-  }
+      if (is_after_space || may_end) ClosePhraseWord(state);
+      if (ends) CloseModelWord(state);
+      if (is_after_space) CloseText(state);
+      if (!piece.IsEmpty() && !piece.Is(kIncomplete)) Spell(open, state.closed, piece);
 
-  // An empty one if there are no tables.
-  MIOPS_INLINE Piece FirstPieceOf(int label) const {
-    return tables_.Exist() ? LoadRecord<Piece>(tables_.spellings, label) : Piece{};
-  }
-
-  // Whether appending its label does no more than extend the open word.
-  MIOPS_INLINE bool OnlySpells(const Piece& first) const {
-    return !model_.counts_tokens && first.key != 0 && first.next == 0;
-  }
-
-  // The open word of that key, after that match.
-  MIOPS_INLINE OpenWord LookUp(uint64_t key, uint64_t match) const {
-    OpenWord open{};
-    open.key = key;
-    Found in_phrases{};
-    if (phrases_.Exist()) {
-      in_phrases = phrases_.Find(0, key);
-      open.is_phrase_word = (in_phrases.second & kIsPhraseWord) != 0;
-      open.credit = in_phrases.FirstAsFloat();
-      if (match != 0) open.credit = Max(open.credit, phrases_.Find(match, key).FirstAsFloat());
+      is_after_space = listed.Is(kBeforeSpace);
+      index = listed.next;
+      if (index == 0) break;
     }
-    if (model_.CountsWords()) {
-      const Found known = model_.words.Find(key);
-      const float as_unknown = model_.UnigramOf(kUnknown).score + weights_.unknown_score;
-      const float as_known = Blend(known.exists, known.FirstAsFloat(), -kInfinity<float>);
-      const float as_phrase_word =
-          Blend(in_phrases.exists, model_.UnigramOf(model_.stand_in).score, -kInfinity<float>);
-      open.outlook = Max(as_unknown, Max(as_known, as_phrase_word));
-      open.id = known.second;
-    }
-    return open;
+    return cuts == 0;
   }
 
   // As if the input ended here.
-  MIOPS_INLINE void End(Language& language) const {
-    CloseWord(language);
-    language.open.credit = 0;
-    if (model_.order > 0 && model_.end != kNoWord) {
-      language.closed.lm_score += model_.Score(language.closed.context, model_.end);
+  MIOPS_INLINE void Finish(TextState& state) const {
+    if (state.open.trie_node != 0) BreakCharacter(state.open);
+    ClosePhraseWord(state);
+    CloseModelWord(state);
+    CloseText(state);
+    state.open.partial_bonus = 0;
+    if (model().order > 0 && model().end != kNoWord) {
+      AddModelScore(state.closed, model().Score(state.closed.context, model().end).score);
     }
   }
 
-  // What is added to the CTC score.
   MIOPS_INLINE double Total(const ClosedWords& closed, const OpenWord& open) const {
-    const bool has_open_word = model_.CountsWords() && open.key != 0;
+    const bool has_open_word = model().CountsWords() && open.key != 0;
     // A weight of 0 ignores even a score of -inf.
-    const double of_model = weights_.lm == 0 ? 0 : weights_.lm * (closed.lm_score + open.outlook);
+    const double of_model =
+        weights_.lm == 0 ? 0 : weights_.lm * (closed.lm_score + open.look_ahead);
     return of_model + weights_.word_bonus * (closed.counted + has_open_word) + closed.bonus +
-           open.credit;
+           open.partial_bonus;
   }
-  MIOPS_INLINE double Total(const Language& language) const {
-    return Total(language.closed, language.open);
-  }
-
-  // Equal for two hypotheses to which any further labels add the same.
-  MIOPS_INLINE uint64_t FutureOf(const Language& language, int last_label) const {
-    return FutureOf(KeyOf(language.closed), language.open, last_label);
+  MIOPS_INLINE double Total(const TextState& state) const {
+    return Total(state.closed, state.open);
   }
 
-  // The same in two steps, since many hypotheses share their closed words.
-  MIOPS_INLINE uint64_t KeyOf(const ClosedWords& closed) const {
-    return model_.KeyOf(closed.context) ^ closed.match;
+  MIOPS_INLINE bool BreaksARule(const ClosedWords& closed) const {
+    return closed.bonus < tables().ruled_out / 2;
   }
-  static MIOPS_INLINE uint64_t FutureOf(uint64_t closed_key, const OpenWord& open, int last_label) {
-    return FollowedBy(closed_key ^ open.key, static_cast<uint32_t>(last_label));
+
+  // Whether Finish would leave a text that breaks no rule.
+  MIOPS_INLINE bool CanFinish(const ClosedWords& closed, const OpenWord& open) const {
+    const bool is_closed_vocabulary =
+        model().CountsWords() && weights_.lm != 0 && weights_.unknown_score == -kInfinity<double>;
+    const bool is_unknown = open.key != 0 && open.id == kUnknown && !open.Is(kWholePhraseWord);
+    return !BreaksARule(closed) && !open.Is(kBanned) && !(is_closed_vocabulary && is_unknown);
+  }
+
+  // Equal for two texts to which any further tokens add the same.
+  static MIOPS_INLINE uint64_t KeyOf(const ClosedWords& closed, const OpenWord& open) {
+    // Such a word takes nothing from those before it.
+    if (open.Is(kOnlyUnknown)) return open.last_letters | uint64_t{open.trie_node} << 32;
+    const uint64_t of_closed =
+        closed.context_key + 3 * closed.matches[kCaseless] + 5 * closed.matches[kCased];
+    const uint64_t of_open = open.key + 3 * open.leading_marks + 5 * open.phrase_keys[kCased] +
+                             (uint64_t{open.trie_node} << 32);
+    return Mix(of_closed + 1) ^ of_open;
+  }
+
+  // Most tokens only add letters to the open word. For those, Spell does all that Append would.
+  MIOPS_INLINE Piece FirstPieceOf(int label) const {
+    return tables().Exist() ? tables().pieces.At(label) : Piece{};
+  }
+  MIOPS_INLINE bool OnlySpells(const Piece& first) const {
+    return !model().counts_tokens && !first.IsEmpty() && first.next == 0 && !first.Is(~kMark);
+  }
+  static MIOPS_INLINE bool TakesPlainLetters(const OpenWord& open) {
+    return !open.Is(kAfterUnspaced) && open.trie_node == 0;
+  }
+
+  MIOPS_INLINE void Spell(OpenWord& open, const ClosedWords& closed, const Piece& piece) const {
+    open.text = piece.cased.After(open.text);
+    if (piece.Is(kMark)) {
+      open.trailing_marks = static_cast<uint32_t>(piece.caseless.After(open.trailing_marks));
+    } else if (!piece.Is(kCombining)) {
+      open.Set(kAfterUnspaced, piece.Is(kUnspaced));
+    }
+    const Found in_phrases = piece.Is(kMark) ? Found{} : SpellInPhrases(open, closed, piece);
+    if (model().CountsWords()) {
+      SpellInModel(open, piece, in_phrases);
+    } else {
+      open.key = piece.caseless.After(open.key);
+      open.look_ahead = 0;
+    }
+  }
+
+  // The model's key of the open word with this piece.
+  MIOPS_INLINE uint64_t KeyAfter(const OpenWord& open, const Piece& piece) const {
+    return ModelSuffixOf(piece).After(open.key);
   }
 
  private:
-  MIOPS_INLINE void Count(ClosedWords& closed, uint32_t id, bool is_excused = false) const {
-    const bool pays = id == kUnknown && !is_excused;
-    closed.lm_score += model_.Score(closed.context, id) + (pays ? weights_.unknown_score : 0);
+  MIOPS_INLINE Suffix ModelSuffixOf(const Piece& piece) const {
+    return Select(model().ignores_case, piece.caseless, piece.cased);
+  }
+
+  // Returns the piece itself or, for the last byte of a split character, that character's.
+  MIOPS_INLINE Piece JoinBytes(OpenWord& open, Piece piece, bool is_after_space) const {
+    if (open.trie_node != 0) {
+      if (piece.Is(kContinuationByte) && !is_after_space) {
+        piece = tables().pieces.At(open.trie_node + (piece.cased.key - 1) % 64);
+      } else {
+        BreakCharacter(open);
+      }
+    }
+    open.trie_node = piece.Is(kIncomplete) ? piece.node : 0;
+    return piece;
+  }
+
+  // Bytes that make no character are a letter that no word has.
+  MIOPS_INLINE void BreakCharacter(OpenWord& open) const {
+    constexpr float kScoreOfBrokenCharacter = -20;
+    open.text = WithByte(open.text, 0xff);
+    open.key = WithByte(open.key, 0xff);
+    open.phrase_keys[kCaseless] = open.phrase_keys[kCased] = kNotInPhrases;
+    open.id = kUnknown;
+    open.flags &= kAfterUnspaced;
+    open.letters_score += kScoreOfBrokenCharacter;
+  }
+
+  // Returns the word's entry among the caseless phrases.
+  MIOPS_INLINE Found SpellInPhrases(OpenWord& open, const ClosedWords& closed,
+                                    const Piece& piece) const {
+    open.partial_bonus = open.next_partial_bonus = 0;
+    open.Set(kBanned, false);
+    Found caseless{};
+    MIOPS_UNROLL
+    for (int kind = 0; kind < kPhraseKinds; ++kind) {
+      const Phrases& phrases = tables().phrases[kind];
+      uint64_t& key = open.phrase_keys[kind];
+      if (!phrases.Exist() || key == kNotInPhrases) continue;
+      if (key != 0 && open.trailing_marks != 0) key = key * kByteFactor + open.trailing_marks;
+      key = (kind == kCased ? piece.cased : piece.caseless).After(key);
+      const Found alone = phrases.Find(0, key);
+      if (!alone.exists) {
+        key = kNotInPhrases;
+        continue;
+      }
+      const Found in_match =
+          closed.matches[kind] != 0 ? phrases.Find(closed.matches[kind], key) : alone;
+      const float bonus = Max(alone.FirstAsFloat(), in_match.FirstAsFloat());
+      const float next_bonus = Max(NextPartialBonus(alone), NextPartialBonus(in_match));
+      open.partial_bonus = Max(open.partial_bonus, bonus);
+      open.next_partial_bonus = Max(open.next_partial_bonus, next_bonus);
+      if ((alone.second | in_match.second) & kCompletesBan) open.flags |= kBanned;
+      if (kind == kCaseless) caseless = alone;
+    }
+    open.trailing_marks = 0;
+    return caseless;
+  }
+
+  MIOPS_INLINE void SpellInModel(OpenWord& open, const Piece& piece, Found in_phrases) const {
+    const Suffix suffix = ModelSuffixOf(piece);
+    const bool is_first = open.key == 0, is_leading_mark = is_first && piece.Is(kMark);
+    open.leading_marks = open.leading_marks * suffix.factor + (is_leading_mark ? suffix.key : 0);
+    if (!is_leading_mark) open.key = suffix.After(open.key);
+
+    // A key of 0 finds nothing but zeros.
+    const Found known = open.Is(kOnlyUnknown) ? Found{} : model().words.Find(open.key);
+    Found with_marks{};
+    if (open.leading_marks != 0) {
+      with_marks = model().words.Find(open.key + open.leading_marks);
+      if (!with_marks.exists && is_leading_mark) {  // The last mark alone may start a word.
+        open.leading_marks = suffix.key;
+        with_marks = model().words.Find(suffix.key);
+      }
+      if (!with_marks.exists) open.leading_marks = 0;
+    }
+    const uint32_t id = with_marks.second != kUnknown ? with_marks.second : known.second;
+    if (id != kUnknown || is_first || !piece.Is(kMark)) open.id = id;
+    if (is_leading_mark) return;
+
+    float best = Max(Blend(known.exists, known.FirstAsFloat(), tables().ruled_out),
+                     Blend(with_marks.exists, with_marks.FirstAsFloat(), tables().ruled_out));
+    if (piece.Is(kMark)) {  // The word may also end before it.
+      if (open.id != kUnknown) best = Max(best, model().UnigramOf(open.id).score);
+    } else {
+      const bool may_match = in_phrases.exists;
+      NotePhraseWord(open, is_first, in_phrases);
+      const bool has_entry = known.exists | with_marks.exists | open.Is(kStartsPhraseWord);
+      open.Set(kOnlyUnknown, tables().unknown.Exist() & !has_entry & !may_match);
+      if (tables().unknown.Exist()) tables().unknown.Spell(open, piece);
+    }
+    open.look_ahead = Max(Max(best, tables().ruled_out), LookAheadIfUnknown(open));
+  }
+
+  // The phrases also list their words as the model sees them. The two views differ only through
+  // case, inner marks or a script without spaces, so the phrases' own look-up mostly serves.
+  MIOPS_INLINE void NotePhraseWord(OpenWord& open, bool is_first, Found in_phrases) const {
+    const Phrases& phrases = tables().phrases[kCaseless];
+    if (phrases.Exist() && open.key != open.phrase_keys[kCaseless]) {
+      in_phrases = is_first || open.Is(kStartsPhraseWord) ? phrases.Find(0, open.key) : Found{};
+    }
+    open.Set(kStartsPhraseWord, in_phrases.exists);
+    open.Set(kWholePhraseWord, in_phrases.second & kIsPhraseWord);
+  }
+
+  MIOPS_INLINE float LookAheadIfUnknown(const OpenWord& open) const {
+    float as_unknown, as_phrase_word;
+    if (tables().unknown.Exist()) {
+      as_unknown = tables().unknown.OfPrefix(open);
+      as_phrase_word = tables().unknown.phrase_word_score;
+    } else {
+      as_unknown = model().UnigramOf(kUnknown).score + weights_.unknown_score;
+      as_phrase_word = model().UnigramOf(model().stand_in).score;
+    }
+    return Max(as_unknown, Blend(open.Is(kStartsPhraseWord), as_phrase_word, as_unknown));
+  }
+
+  MIOPS_INLINE void AddModelScore(ClosedWords& closed, double score) const {
+    const bool is_ruled_out = score == -kInfinity<double> && weights_.lm != 0;
+    closed.lm_score += is_ruled_out ? 0 : score;
+    closed.bonus += is_ruled_out ? tables().ruled_out : 0;
+  }
+
+  MIOPS_INLINE void CountListed(ClosedWords& closed, uint32_t id, double penalty) const {
+    const Scored scored = model().Score(closed.context, id);
+    AddModelScore(closed, scored.score + penalty);
+    closed.context_key = scored.context_key;
     closed.context.Push(id);
     closed.counted += 1;
   }
 
-  MIOPS_INLINE void CloseWord(Language& language) const {
-    ClosedWords& closed = language.closed;
-    OpenWord& open = language.open;
-    if (open.key == 0) return;
-    if (model_.CountsWords()) {
-      const bool is_excused = open.id == kUnknown && open.is_phrase_word;
-      Count(closed, is_excused ? model_.stand_in : open.id, is_excused);
+  MIOPS_INLINE void CountUnlisted(ClosedWords& closed, float score) const {
+    closed.lm_score += score;
+    closed.context.Clear();
+    closed.context_key = model().ContextKeyOf(kNoWord);
+    closed.counted += 1;
+  }
+
+  MIOPS_INLINE void CountToken(ClosedWords& closed, uint32_t id) const {
+    if (id == kNoWord) return;
+    if (id == kUnknown && tables().unknown.Exist()) {
+      return CountUnlisted(closed, tables().unknown.log_rate);
     }
-    Found rewards{};
-    if (phrases_.Exist()) {
-      closed.match = open.is_phrase_word ? phrases_.MatchAfter(closed.match, open.key) : 0;
-      if (closed.match != 0) rewards = phrases_.table.Find(closed.match + kRewardsOffset);
+    CountListed(closed, id, id == kUnknown ? weights_.unknown_score : 0);
+  }
+
+  MIOPS_INLINE void CloseModelWord(TextState& state) const {
+    OpenWord& open = state.open;
+    const UnknownWords& unknown = tables().unknown;
+    const bool is_unknown = open.id == kUnknown;
+    if (model().CountsWords() && (open.key != 0 || !is_unknown)) {
+      if (is_unknown && unknown.Exist()) {
+        const float least =
+            open.Is(kWholePhraseWord) ? unknown.phrase_word_score : -kInfinity<float>;
+        CountUnlisted(state.closed, Max(unknown.OfWord(open), least));
+      } else {
+        const bool stands_in = is_unknown && open.Is(kWholePhraseWord);
+        CountListed(state.closed, stands_in ? model().stand_in : open.id,
+                    is_unknown && !stands_in ? weights_.unknown_score : 0);
+      }
     }
-    closed.bonus += rewards.FirstAsFloat();
-    closed.text = FollowedBy(closed.text, open.key);
-    open.credit = rewards.SecondAsFloat();
-    open.key = 0;
-    open.outlook = 0;
+    open.key = open.leading_marks = 0;
+    open.id = kUnknown;
+    open.letters_score = open.last_letters = 0;
+    open.look_ahead = 0;
+    open.flags &= ~(kWholePhraseWord | kStartsPhraseWord | kOnlyUnknown);
+  }
+
+  MIOPS_INLINE void ClosePhraseWord(TextState& state) const {
+    OpenWord& open = state.open;
+    // A bare mark, or a second space, leaves a match as it is.
+    if (open.phrase_keys[kCaseless] != 0 || !tables().phrases[kCaseless].Exist()) {
+      open.partial_bonus = 0;
+    }
+    MIOPS_UNROLL
+    for (int kind = 0; kind < kPhraseKinds; ++kind) {
+      const Phrases& phrases = tables().phrases[kind];
+      const uint64_t key = open.phrase_keys[kind];
+      open.phrase_keys[kind] = 0;
+      if (!phrases.Exist() || key == 0) continue;
+      uint64_t& match = state.closed.matches[kind];
+      match = key == kNotInPhrases ? 0 : phrases.MatchAfter(match, key);
+      if (match == 0) continue;
+      const Found rewards = phrases.table.Find(match + kRewardsOffset);
+      const float bonus = rewards.FirstAsFloat();
+      state.closed.bonus += bonus == -kInfinity<float> ? tables().ruled_out : bonus;
+      open.partial_bonus = Max(open.partial_bonus, rewards.SecondAsFloat());
+    }
+    open.trailing_marks = 0;
+    open.next_partial_bonus = 0;
+    open.flags &= ~(kBanned | kAfterUnspaced);
+  }
+
+  static MIOPS_INLINE void CloseText(TextState& state) {
+    if (state.open.text != 0) state.closed.text = FollowedBy(state.closed.text, state.open.text);
+    state.open.text = 0;
   }
 
   const Tables& tables_;
-  const Model& model_;
-  const Phrases& phrases_;
   const ScoreWeights weights_;
 };
 

@@ -53,8 +53,12 @@ class WordEntries {
     while (!word.empty()) {
       const string_view character = PopCharacter(word);
       if (characters_.Find(KeyOf(character)) == KeyIndex::kAbsent) return false;
-      key = KeyOf(character, key);
-      prefixes_.push_back(key);
+      // The scorer may be given the longest characters a byte at a time.
+      const size_t step = character.size() == 4 ? 1 : character.size();
+      for (size_t start = 0; start < character.size(); start += step) {
+        key = KeyOf(character.substr(start, step), key);
+        prefixes_.push_back(key);
+      }
     }
     return !prefixes_.empty();
   }

@@ -41,17 +41,6 @@ MIOPS_DEVICE void KeepInRegister([[maybe_unused]] T& value) {
 #endif
 }
 
-// A kernel's arguments, for one turn of a long loop. AMD's compiler would load every field that the
-// loop uses ahead of it, and run out of scalar registers.
-template <class Arguments>
-MIOPS_DEVICE const Arguments& ReadAfresh(const Arguments& arguments) {
-  int zero = 0;
-#if defined(__HIP_DEVICE_COMPILE__)
-  asm volatile("" : "+s"(zero));
-#endif
-  return (&arguments)[zero];
-}
-
 // Makes AMD's compiler finish a value here. It would wait until the value's first use, and hold
 // each comparison that goes into it in two scalar registers.
 template <class T>

@@ -44,6 +44,17 @@ MIOPS_INLINE Record LoadRecord(const void* buffer, int64_t index) {
 #endif
 }
 
+// A kernel's arguments, for one turn of a long loop. AMD's compiler would load every field that the
+// loop uses ahead of it, and run out of scalar registers.
+template <class Arguments>
+MIOPS_INLINE const Arguments& ReadAfresh(const Arguments& arguments) {
+  int zero = 0;
+#if defined(__HIP_DEVICE_COMPILE__)
+  asm volatile("" : "+s"(zero));
+#endif
+  return (&arguments)[zero];
+}
+
 // Chooses between values. With `?:` the compiler may choose between addresses, which takes both
 // operands out of registers.
 template <class T>

@@ -63,7 +63,7 @@ def test_vmap_gives_each_row_its_own_phrases(logits_axis):
     stacked = jax.tree.map(lambda *tables: np.stack(tables), *lists)
     rows = np.stack([spoken("a"), spoken("c")] if logits_axis == 0 else [spoken("a")] * 2)
     actual = jax.vmap(search, (logits_axis, 0))(rows if logits_axis == 0 else rows[0], stacked)
-    np.testing.assert_allclose(actual, [[10], [0]], atol=1e-6)
+    np.testing.assert_allclose(actual, [[2.5], [0]], atol=1e-6)
 
 
 def test_a_sharded_batch_reads_whole_tables():
@@ -93,11 +93,12 @@ def test_lm_scores_are_the_models():
 def test_a_phrase_survives_in_a_narrow_beam_while_it_is_spelt():
     logits = spoken(*({heard: 0, hot: -1.5} for heard, hot in zip("abcd", "klmn", strict=True)))
     assert text_of(logits, beam_size=2) == "abcd"
-    assert text_of(logits, beam_size=2, phrases=Phrases(["KLMN"], VOCABULARY)) == "klmn"
+    assert text_of(logits, beam_size=2, phrases=Phrases({"KLMN": 10}, VOCABULARY)) == "klmn"
 
 
 def test_half_a_phrase_with_a_huge_bonus_does_not_push_out_the_truth():
     logits = spoken({"a": 0, "k": -3}, {"b": 0, "l": -3}, "c", "d")
+    logits[logits == -40] = -np.inf
     assert text_of(logits, phrases=Phrases({"klmn": 1000}, VOCABULARY)) == "abcd"
 
 
@@ -108,7 +109,7 @@ def test_phrases_may_change_within_a_stream():
 
 
 def test_a_stream_may_start_from_a_state_with_no_model():
-    state = ctc_beam_search(LOGITS, np.zeros(8, int)).state
+    state = ctc_beam_search(LOGITS[:, :0]).state
     expected = ctc_beam_search(LOGITS, lm=LM)
     jax.tree.map(assert_same_bits, ctc_beam_search(LOGITS, lm=LM, state=state), expected)
 
@@ -119,7 +120,9 @@ def test_rivals_with_one_future_leave_room_for_the_word_that_wins():
     model.weights = dict.fromkeys(model.weights, (-1, 0))
     doubtful = [frame for _ in range(4) for frame in ({"a": 0, "b": -0.1}, "|")]
     logits = spoken(*doubtful, {"e": 0, "g": -3}, "h")
-    assert text_of(logits, lm=model.load(VOCABULARY), beam_size=4) == "a a a a gh"
+    assert (
+        text_of(logits, lm=model.load(VOCABULARY), beam_size=4, unknown_score=-23) == "a a a a gh"
+    )
 
 
 def test_long_rows_keep_their_precision():
@@ -169,5 +172,5 @@ def test_bad_phrases(error, message, phrases):
 
 def test_the_lines_of_a_file_as_people_save_it():
     lines = ["\ufeffA b\r\n", "\r\n", "  a\u00a0 B ", "nn"]
-    expected = Phrases({"a b": 10, "nn": 10}, VOCABULARY)
+    expected = Phrases({"a b": 2.5, "nn": 2.5}, VOCABULARY)
     assert_same_bits(Phrases(lines, VOCABULARY).matches, expected.matches)

@@ -118,7 +118,7 @@ def test_a_stream_equals_one_call_on_its_frames_so_far(beam_size, max_labels):
 @pytest.mark.parametrize("run", [on_kernels, in_float64])
 def test_a_state_of_zeros_starts_a_row_again(run):
     def search(ops, logits):
-        search = functools.partial(ops.ctc_beam_search, logits, beam_size=4, nbest=4)
+        search = functools.partial(ops.ctc_beam_search, logits, beam_size=4, nbest=4, max_labels=5)
         first = search()
         return first[:-1], search(state=first.state.at[1].set(0))[:-1]
 

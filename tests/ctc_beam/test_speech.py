@@ -2,6 +2,7 @@
 
 import functools
 import json
+import operator
 
 import jax
 import pytest
@@ -36,11 +37,11 @@ def test_the_kernel_finds_what_the_reference_does(speech, kind):
 
 
 @pytest.mark.parametrize("kind", ["clean", "noisy"])
-def test_the_defaults_search_as_well_as_the_peers_at_beam_100(speech, kind):
+def test_the_default_beam_searches_as_well_as_the_peers_at_beam_100(speech, kind):
     logits, lengths, vocabulary, lm = load(speech, kind)
     results = json.loads((speech.folder() / "peers.json").read_text())[kind]
     peers = [result for name, result in results.items() if name.endswith(" 100")]
-    best = jax_miops.ctc_beam_search(logits, lengths, lm=lm)
+    best = jax_miops.ctc_beam_search(logits, lengths, lm=lm, unknown_score=-23)  # As they score.
     errors = speech.word_errors(vocabulary.decode(best.labels[:, 0]))
     assert errors <= max(peer["word_errors"] for peer in peers)
     # The peers' scores sum all of a text's paths, and not only those that stayed in the beam.
@@ -58,3 +59,28 @@ def test_hot_words_mend_noisy_speech(speech):
         return speech.word_errors(vocabulary.decode(best.labels[:, 0]))
 
     assert errors(jax_miops.Phrases(long_words, vocabulary)) < 0.7 * errors(None)
+
+
+@pytest.fixture
+def measured(speech_benchmark):
+    return speech_benchmark("decoder")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "most_errors"),
+    [("clean", [24, 45, 45, 25, 62, 62, 62]), ("noisy", [167, 240, 240, 168, 265, 265, 265])],
+)
+def test_no_model_ruins_the_text(measured, kind, most_errors):
+    """Greedy decoding makes 46 and 241."""
+    errors = [measured.errors(kind, lm=lm) for lm in measured.poor_models.models().values()]
+    assert all(map(operator.le, errors, most_errors)), errors
+
+
+@pytest.mark.parametrize("kind", ["clean", "noisy"])
+def test_names_that_are_not_spoken_do_little_harm(speech, measured, kind):
+    *_, vocabulary, model = load(speech, kind)
+    names = jax_miops.Phrases(measured.poor_models.unspoken_names(), vocabulary)
+    for lm, most_added in (model, 3), (None, 6):
+        with_names = measured.errors(kind, lm=lm, phrases=names)
+        assert with_names <= measured.errors(kind, lm=lm) + most_added

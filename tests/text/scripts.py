@@ -1,6 +1,10 @@
 """Seeded random texts in many scripts, composed and in lower case."""
 
+import unicodedata
+
 import numpy as np
+
+from jax_miops import Vocabulary
 
 SCRIPTS = {
     "English": "abcdefghijklmnopqrstuvwxyz",
@@ -27,3 +31,14 @@ def random_texts(script, count, seed=0):
         return " ".join(typed.split())
 
     return [text() for _ in range(count)]
+
+
+def vocabularies(texts):
+    characters = sorted(set("".join(texts)) - {" "})
+    decomposed = sorted(set(unicodedata.normalize("NFD", "".join(characters))))
+    starts = sorted({word[:2] for text in texts for word in text.split()})
+    byte_tokens = [f"<0x{byte:02X}>" for byte in range(256)]
+    yield Vocabulary(["<pad>", "|", *characters])
+    yield Vocabulary([*decomposed, "<space>", "[PAD]"])
+    yield Vocabulary(["<blk>", "▁", *characters, *(f"▁{start}" for start in starts)])
+    yield Vocabulary(["<unk>", "▁", "▁a", *characters[::2], *byte_tokens, "<pad>"])

@@ -44,3 +44,17 @@ def random_sentences(count, seed):
         " ".join("".join(rng.choice(syllables, rng.integers(1, 4))) for _ in range(8))
         for _ in range(count)
     ]
+
+
+def heard(text, vocabulary, lead=12):
+    """Each token leads its frame by that many nats, with a blank frame after it."""
+    labels = vocabulary.spell(text) if isinstance(text, str) else text
+    path = [each for label in labels for each in (label, vocabulary.blank)]
+    logits = np.zeros((len(path), len(vocabulary)), np.float32)
+    logits[range(len(path)), path] = lead
+    return logits
+
+
+def doubtful(text, rival, vocabulary, behind=2, lead=12):
+    """Where a rival of as many tokens differs, its token is that many nats behind."""
+    return np.maximum(heard(text, vocabulary, lead), heard(rival, vocabulary, lead - behind))

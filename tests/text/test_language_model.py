@@ -113,7 +113,7 @@ def test_a_model_of_tokens(tmp_path):
     model = unigram_model({"|": -1, "a": -2, "b": -3, "ab": -4, "<x>": -5, "c": -6})
     lm = load(tmp_path, model | {("|", "ab"): (-0.5, 0)}, vocabulary, unit="token")
     assert lm.options.counts_tokens
-    assert np.asarray(lm.spellings).view(PIECE)["word"][:7].tolist() == [0, 1, 2, 3, 4, 0, 0]
+    assert np.asarray(lm.spellings).view(PIECE)["id"][:7].tolist() == [0, 1, 2, 3, 4, 0, 0]
     assert log10_score(lm, "A B | AB") == -2 - 3 - 1 - 0.5
     assert log10_score(lm, "<x> D") == -200
     assert repr(lm) == "LanguageModel(order=2, unit='token')"
@@ -141,7 +141,7 @@ def test_it_is_a_pytree_of_arrays_that_pickles(tmp_path):
     model = random_model(3)
     lm = load(tmp_path, model)
     leaves, structure = jax.tree.flatten(lm)
-    assert [isinstance(leaf, jax.Array) for leaf in leaves] == [True] * 4
+    assert [isinstance(leaf, jax.Array) for leaf in leaves] == [True] * 5
     assert structure == jax.tree.structure(load(tmp_path, model))
     assert b"jax_miops.text" not in pickle.dumps(lm)
     assert_scores_as(pickle.loads(pickle.dumps(lm)), model)

@@ -10,7 +10,7 @@ from jax_miops import Vocabulary
 from jax_miops.text import words
 from jax_miops.text.typed import read_phrase
 
-from .scripts import SCRIPTS, random_texts
+from .scripts import SCRIPTS, random_texts, vocabularies
 from .spoken import LETTERS
 
 
@@ -84,17 +84,6 @@ def test_a_phrase_that_cannot_be_spelt(typed):
         read_phrase(typed, LETTERS)
 
 
-def vocabularies(texts):
-    characters = sorted(set("".join(texts)) - {" "})
-    decomposed = sorted(set(unicodedata.normalize("NFD", "".join(characters))))
-    starts = sorted({word[:2] for text in texts for word in text.split()})
-    byte_tokens = [f"<0x{byte:02X}>" for byte in range(256)]
-    yield Vocabulary(["<pad>", "|", *characters])
-    yield Vocabulary([*decomposed, "<space>", "[PAD]"])
-    yield Vocabulary(["<blk>", "▁", *characters, *(f"▁{start}" for start in starts)])
-    yield Vocabulary(["<unk>", "▁", "▁a", *characters[::2], *byte_tokens, "<pad>"])
-
-
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_random_texts_come_back(script):
     texts = random_texts(script, 25)
@@ -107,11 +96,9 @@ def test_random_texts_come_back(script):
             assert alphabet.normal(read_phrase(text, vocabulary)) == alphabet.normal(text)
             for form in alphabet.normal, alphabet.caseless:
                 joined = "".join(form(vocabulary.texts[label]) for label in labels)
-                assert utf8(joined.strip()) == utf8(form(text))
+                if alphabet.has_bytes:  # The scorer makes their characters first.
+                    joined = form(joined.encode(errors="surrogateescape").decode())
+                assert joined.strip() == form(text)
             path = np.stack([labels, np.full_like(labels, vocabulary.blank)], -1).ravel()
             timed = vocabulary.words(path, np.zeros(len(path)))
             assert [word.text for word in timed] == [decoded[a:b] for a, b in words.bounds(decoded)]
-
-
-def utf8(text):
-    return text.encode(errors="surrogateescape")

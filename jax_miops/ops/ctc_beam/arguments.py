@@ -17,6 +17,10 @@ from jax_miops.ops.ctc_beam.tables import ModelOptions, ModelTables, PhraseTable
 MAX_BEAM = 256
 MAX_LABELS = 2**30
 BEAM_THRESHOLD = 12.0
+THRESHOLD_FOR_RULES = 1e4  # See src/ctc_beam/beam.h.
+
+# Under `jit` a state has only its type to say whether `max_labels` was given, or its room grows.
+FIXED_STATE, GROWING_STATE = np.dtype(np.int32), np.dtype(np.uint32)
 
 # What each weight must be, in the order in which the kernels take them.
 _WEIGHT_RULES = {
@@ -33,12 +37,16 @@ class Options(NamedTuple):
     beam_size: int
     nbest: int
     max_labels: int
+    state_dtype: np.dtype
     model: ModelOptions | None
+    spells_unknown: bool
     has_phrases: bool
+    has_cased_phrases: bool
 
 
 class Inputs(NamedTuple):
     weights: list[AnyArray]  # Four scalars.
+    largest_bonus: jax.Array | None
     logits: AnyArray
     lengths: AnyArray  # With a unit axis at the end.
     state: AnyArray | None
@@ -68,10 +76,10 @@ def parse(
     if blank is None:
         blank = 0 if vocabulary is None else vocabulary.blank
     logits = common.as_floats("logits", logits)
-    if vocabulary is not None and logits.ndim >= 2 and logits.shape[-1] != len(vocabulary.texts):
+    if vocabulary is not None and logits.ndim >= 2 and logits.shape[-1] != len(vocabulary):
         raise ValueError(
             f"logits have {logits.shape[-1]} classes, but the vocabulary has "
-            f"{len(vocabulary.texts)} tokens"
+            f"{len(vocabulary)} tokens"
         )
     logits, blank = parse_logits(logits, blank)
     if vocabulary is not None and blank != vocabulary.blank:
@@ -80,16 +88,17 @@ def parse(
     rows, frames = logits.shape[:-2], logits.shape[-2]
     beam_size = _as_count("beam_size", beam_size, 1, MAX_BEAM)
     state = None if state is None else _as_state(state, rows, beam_size)
-    if max_labels is None:
-        max_labels = frames if state is None else state.shape[-1] - HYPOTHESIS_WORDS
-    else:
-        max_labels = _as_count("max_labels", max_labels, 0, MAX_LABELS)
+    max_labels, state_dtype = _room_for_labels(max_labels, state, frames)
+    lm_weight, word_bonus, unknown_score, threshold = weights
+    spells_unknown = lm is not None and unknown_score is None
+    weights = lm_weight, word_bonus, 0.0 if unknown_score is None else unknown_score, threshold
     inputs = Inputs(
         [_as_weight(name, value) for name, value in zip(_WEIGHT_RULES, weights, strict=True)],
+        None if phrases is None else phrases.largest_bonus,
         logits,
         parse_lengths("input_lengths", input_lengths, rows, frames),
         state,
-        _tables_of(lm, phrases),
+        _tables_of(lm, spells_unknown, phrases),
     )
     return inputs, Options(
         blank,
@@ -97,8 +106,11 @@ def parse(
         beam_size,
         _as_count("nbest", nbest, 1, beam_size, "beam_size"),
         max_labels,
+        state_dtype,
         None if lm is None else lm.options,
+        spells_unknown,
         phrases is not None,
+        phrases is not None and phrases.cased_matches is not None,
     )
 
 
@@ -109,11 +121,27 @@ def _vocabulary_of(lm: ModelTables | None, phrases: PhraseTables | None) -> Toke
     return None if source is None else source.vocabulary
 
 
-def _tables_of(lm: ModelTables | None, phrases: PhraseTables | None) -> list[jax.Array]:
-    if lm is None:
-        return [] if phrases is None else [phrases.spellings, phrases.matches]
-    of_model = [lm.spellings, lm.words, lm.unigrams, lm.ngrams]
-    return of_model if phrases is None else [*of_model, phrases.matches]
+def _tables_of(
+    lm: ModelTables | None, spells_unknown: bool, phrases: PhraseTables | None
+) -> list[jax.Array]:
+    tables: list[jax.Array | None] = []
+    if lm is not None:
+        tables += lm.spellings, lm.words, lm.unigrams, lm.ngrams
+        tables.append(lm.letter_trigrams if spells_unknown else None)
+    if phrases is not None:
+        tables.append(phrases.spellings if lm is None else None)
+        tables += phrases.matches, phrases.class_bonuses, phrases.cased_matches
+    return [table for table in tables if table is not None]
+
+
+def _room_for_labels(given: object, state: AnyArray | None, frames: int) -> tuple[int, np.dtype]:
+    """`max_labels`, and the dtype of the next state."""
+    if given is not None:
+        return _as_count("max_labels", given, 0, MAX_LABELS), FIXED_STATE
+    room = 0 if state is None else state.shape[-1] - HYPOTHESIS_WORDS
+    if state is not None and state.dtype == FIXED_STATE:
+        return room, FIXED_STATE
+    return room + frames, GROWING_STATE
 
 
 def _as_count(name: str, value: object, least: int, most: int, limit: str = "") -> int:
@@ -141,7 +169,8 @@ def _as_state(value: object, rows: Shape, beam_size: int) -> AnyArray:
     if isinstance(value, tuple):
         raise TypeError("state must be the `state` of an earlier result, not the whole result")
     state = common.as_array("state", value)
-    if state.dtype != np.int32 or state.ndim < 2 or state.shape[-1] < HYPOTHESIS_WORDS:
+    is_of_state = state.dtype in (FIXED_STATE, GROWING_STATE)
+    if not is_of_state or state.ndim < 2 or state.shape[-1] < HYPOTHESIS_WORDS:
         raise ValueError(
             f"state must come from ctc_beam_search, got {state.dtype}{list(state.shape)}"
         )

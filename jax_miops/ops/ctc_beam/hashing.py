@@ -24,6 +24,11 @@ def word_key(spelling: bytes, start: int = 0) -> int:
     return start
 
 
+def extended(word: int, key: int, factor: int) -> int:
+    """The key of a word with more bytes, of that key and factor."""
+    return (word * factor + key) & _MASK
+
+
 def followed_by(sequence: int, item: int) -> int:
     """The key of a sequence of labels or words, with one more. The empty sequence has key 0."""
     return mix((sequence * BYTE_FACTOR + item + 1) & _MASK)

@@ -1,5 +1,7 @@
 """The back-off rule, on a model's tables."""
 
+import functools
+
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -34,11 +36,21 @@ class Ngrams:
     def score_of_end(self, context: Context) -> float:
         return 0.0 if self.options.end == NO_WORD else self.score(context, self.options.end)
 
+    def context_key(self, context: Context) -> int:
+        """The key of as many of its latest words as make an n-gram."""
+        while len(context) > 1 and self._weights(context) is None:
+            context = context[:-1]
+        return key_of(context)
+
     def _weights(self, latest_first: Context) -> tuple[float, float] | None:
-        key, *earlier = latest_first
-        if not earlier:
-            return None if key == NO_WORD else tuple(self.unigrams[key].tolist())
-        for word in earlier:
-            key = hashing.with_earlier_word(key, word)
+        key = key_of(latest_first)
+        if len(latest_first) == 1:
+            return (
+                None if key == NO_WORD else (self.unigrams.item(key, 0), self.unigrams.item(key, 1))
+            )
         found = hashing.find(self.ngrams, key)
         return found and (hashing.as_float(found[0]), hashing.as_float(found[1]))
+
+
+def key_of(latest_first: Context) -> int:
+    return functools.reduce(hashing.with_earlier_word, latest_first) if latest_first else 0

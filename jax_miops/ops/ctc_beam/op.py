@@ -23,7 +23,7 @@ def ctc_beam_search(
     lm: ModelTables | None = None,
     lm_weight: ArrayLike = 0.5,
     word_bonus: ArrayLike = 1.5,
-    unknown_score: ArrayLike = -23.0,
+    unknown_score: ArrayLike | None = None,
     phrases: PhraseTables | None = None,
     max_labels: int | None = None,
     state: ArrayLike | None = None,
@@ -36,15 +36,17 @@ def ctc_beam_search(
       logits: `[*batch, T, C]`.
       blank: By default the vocabulary's, or 0.
       beam_size: How many hypotheses to keep, up to 256.
-      beam_threshold: Whatever lies this many nats below the best may be dropped.
+      beam_threshold: Whatever lies this many nats below the best may be dropped. It grows
+        to allow for a larger weight, bonus or unknown score.
       lm: A `LanguageModel`. Without one there is no word bonus.
-      unknown_score: Added to `lm_scores` for each word that the model lacks.
+      unknown_score: With None, a word that the model lacks costs what its spelling does. With a
+        number it is the model's `<unk>`, and `lm_scores` gains that number.
       phrases: `Phrases`.
-      max_labels: The width of `labels`. By default the frames, or the state's.
+      max_labels: The width of `labels`. If no call of a stream gives it, there is always room.
       state: That of the result for the frames before these.
 
     Returns:
-      The `nbest` best, best first. An unused place has length 0 and score `-inf`. A row with NaN
+      The `nbest` best, best first. An unused entry has length 0 and score `-inf`. A row with NaN
       or `+inf` in a real frame has length -1 and NaN scores. No gradient flows.
 
     The best path here is two blanks, but three paths spell `[1]`:
@@ -64,4 +66,4 @@ def ctc_beam_search(
 
 @functools.partial(jax.jit, static_argnums=1)
 def _search(inputs: arguments.Inputs, options: arguments.Options) -> Hypotheses:
-    return batch.run(Search(options=options), inputs)
+    return batch.run(Search(options=options), inputs, options)

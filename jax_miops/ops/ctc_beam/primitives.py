@@ -13,6 +13,7 @@ from jax_miops._sequence.operands import own_axes
 from jax_miops.ops.ctc_beam import reference
 from jax_miops.ops.ctc_beam.arguments import Options
 from jax_miops.ops.ctc_beam.batch import result_types
+from jax_miops.ops.ctc_beam.tables import LAYOUT
 
 
 class Search(Kernel):
@@ -35,16 +36,20 @@ class Search(Kernel):
         weights, logits, *_ = operands
         rows, (frames, classes), options = weights.shape[:-1], logits.shape[-2:], self.options
         sizes = {"frames": frames, "classes": classes, "beam_size": options.beam_size}
+        token_sizes = {"real_bytes": weights.dtype.itemsize, "has_phrases": options.has_phrases}
         scratch_words = [
             target.module.ctc_beam_link_words(**sizes),
-            target.module.ctc_beam_token_words(**sizes, real_bytes=weights.dtype.itemsize),
+            target.module.ctc_beam_token_words(**sizes, **token_sizes),
             target.module.ctc_beam_beam_words(**sizes),
         ]
         scratch = [Result((*rows, words), jnp.uint32) for words in scratch_words]
         attributes = {
             "blank": options.blank,
             "apply_softmax": options.apply_softmax,
+            "layout": LAYOUT,
+            "spells_unknown": options.spells_unknown,
             "has_phrases": options.has_phrases,
+            "has_cased_phrases": options.has_cased_phrases,
             **(options.model._asdict() if options.model else {"order": 0}),
             **own_axes("logit_axes", logits, rows),
         }

@@ -12,8 +12,8 @@ from jax.typing import ArrayLike
 
 from jax_miops._core.batches import with_leading_axes
 from jax_miops.ops.ctc_beam import arguments, batch, search
-from jax_miops.ops.ctc_beam.language import Scorer, Weights
 from jax_miops.ops.ctc_beam.results import Hypotheses
+from jax_miops.ops.ctc_beam.scorer import Scorer, Weights
 from jax_miops.ops.ctc_beam.state import Hypothesis
 from jax_miops.ops.ctc_beam.tables import ModelTables, PhraseTables
 
@@ -30,7 +30,7 @@ def ctc_beam_search(
     lm: ModelTables | None = None,
     lm_weight: ArrayLike = 0.5,
     word_bonus: ArrayLike = 1.5,
-    unknown_score: ArrayLike = -23.0,
+    unknown_score: ArrayLike | None = None,
     phrases: PhraseTables | None = None,
     max_labels: int | None = None,
     state: ArrayLike | None = None,
@@ -46,7 +46,7 @@ def ctc_beam_search(
 
 @functools.partial(jax.jit, static_argnums=1)
 def _search(inputs: arguments.Inputs, options: arguments.Options) -> Hypotheses:
-    return batch.run(functools.partial(search_on_host, options), inputs)
+    return batch.run(functools.partial(search_on_host, options), inputs, options)
 
 
 def search_on_host(
@@ -97,11 +97,11 @@ def _search_row(
     beam = [
         each._replace(labels=each.labels[: options.max_labels])
         if each.length > 0
-        else each._replace(in_label=-math.inf, last=-1, language=scorer.start())
+        else each._replace(in_label=-math.inf, last=-1, text=scorer.start())
         for each in itertools.takewhile(lambda each: each.total > -math.inf, given)
     ]
     for frame in logits[:length]:
-        tokens = search.Frame.of(frame, scorer.weights.threshold, options)
+        tokens = search.Frame.of(frame, scorer, options)
         beam = search.step(beam, tokens, scorer, options)
     return beam
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_miops._core import arguments as common
-from jax_miops.ops.ctc_align import ctc_spans
+from jax_miops.ops.ctc_align import Span, ctc_spans
 from jax_miops.text.vocabulary import conventions, files, spelling, tokenizer
 from jax_miops.text.vocabulary.word_times import Word, words_of
 from jax_miops.text.words import Alphabet
@@ -173,19 +173,14 @@ class Vocabulary:
                 own.append(text)
         return Alphabet(own, self.markers, spare)
 
-    @property
-    def characters(self) -> frozenset[str]:
-        """Those that words can hold, outside markers."""
-        return self.alphabet.characters
-
-    def fold(self, text: str) -> str:
-        """The text in the vocabulary's case, if it has only one. Markers stay as they are."""
-        return self.alphabet.in_case(text)
-
     def text_of(self, labels: Iterable[int]) -> str:
         """One row of `decode`."""
         text = "".join(self.texts[label] for label in labels if label >= 0)
         return " ".join(conventions.joined(text).split())
+
+    def words_of(self, spans: Sequence[Span]) -> list[Word]:
+        """One row of `words`."""
+        return words_of(spans, self.texts, cuts_han=self.delimiter is not None)
 
     def spell(self, text: str) -> list[int]:
         """One row of `encode`."""
@@ -219,8 +214,7 @@ class Vocabulary:
             raise ValueError(f"{name} holds {labels.max()}, but there are only {len(self)} tokens")
 
     def _words_of_row(self, path: np.ndarray, log_probs: np.ndarray) -> list[Word]:
-        spans = ctc_spans(path, log_probs, blank=self.blank)
-        return words_of(spans, self.texts, cuts_han=self.delimiter is not None)
+        return self.words_of(ctc_spans(path, log_probs, blank=self.blank))
 
 
 def _for_each_row(function: Callable[..., object], *arrays: np.ndarray) -> Any:

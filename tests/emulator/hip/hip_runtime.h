@@ -104,4 +104,9 @@ T atomicAdd(T* address, T value) {
   return old;
 }
 
+template <class T>
+T atomicMin(T* address, T value) {
+  return std::exchange(*address, value < *address ? value : *address);
+}
+
 inline int atomicExch(int* address, int value) { return std::exchange(*address, value); }

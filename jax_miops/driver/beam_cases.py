@@ -1,4 +1,4 @@
-"""Beam search's part of `jax-miops check`."""
+"""Beam search's part of `jax-miops check`. It needs `jax_miops.text`, which lies above the ops."""
 
 import functools
 import itertools
@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +16,8 @@ import jax_miops
 from jax_miops._core.cases import Case, exact_values
 from jax_miops._sequence.cases import with_clear_winners
 
-_TOKENS = ["_", "|", "a", "b", "c", "ab", "|c"]
-_WORDS = ["<s>", "</s>", "<unk>", "a", "ab", "ba", "cab", "cc"]
+_TOKENS = ["_", "|", "a", "b", "c", "ab", "|c", ".", "水"]
+_WORDS = ["<s>", "</s>", "<unk>", "a", "ab", "ba", "cab", "cc", "c.", "水水"]
 
 
 def cases(random: np.random.Generator) -> Iterator[Case]:
@@ -24,10 +25,9 @@ def cases(random: np.random.Generator) -> Iterator[Case]:
     lm = _random_model(random, vocabulary)
     phrases = jax_miops.Phrases({"ab cab": 3.1, "bb": 2.3}, vocabulary)
     inputs = [exact_values(random, 3, 16, len(_TOKENS)), np.array([16, 9, 2], np.int32)]
-    for name, beam_size in (("narrow", 8), ("wide", 70)):
-        search = functools.partial(
-            _search_in_two_chunks, beam_size=beam_size, lm=lm, phrases=phrases
-        )
+    for name, beam_size, unknown_score in (("narrow", 8, -np.inf), ("wide", 70, None)):
+        options: dict[str, Any] = {"beam_size": beam_size, "unknown_score": unknown_score}
+        search = functools.partial(_search_in_two_chunks, lm=lm, phrases=phrases, **options)
         yield Case(f"CTC beam search, {name}", search, inputs, ["ctc_beam"])
 
 
