@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 from types import SimpleNamespace
@@ -24,7 +25,9 @@ def test_check_passes_and_reaches_every_kernel_variant(command):
     if IS_STAND_IN:
         after = CPU_MODULE.kernel_runs()
         idle = [kernel for kernel, runs in after.items() if runs == before[kernel]]
-        assert [kernel for kernel in idle if "ProbeKernel" not in kernel] == []
+        # No op uses the probe, and a build of some ops may leave out those that use `sequence`.
+        spare = "ProbeKernel|::sequence::" if os.environ.get("MIOPS_OPS") else "ProbeKernel"
+        assert [kernel for kernel in idle if not re.search(spare, kernel)] == []
 
 
 def test_each_block_of_the_training_step_calls_every_op():
