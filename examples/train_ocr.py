@@ -12,10 +12,7 @@ from tqdm import trange
 import jax_miops
 
 BATCH, TEST_LINES, SHOWN_LINES = 32, 1000, 6
-
-
-def as_text(digits: np.ndarray) -> list[str]:
-    return ["".join(str(digit) for digit in row if digit >= 0) for row in digits.tolist()]
+DIGITS = jax_miops.Vocabulary("0123456789_", blank=BLANK)
 
 
 def draw_spans(file: str, lines: Lines, logits: jax.Array) -> None:
@@ -53,8 +50,8 @@ def main() -> None:
 
     lines = test_scans.compose(rng, TEST_LINES)
     logits, has_zero = state.apply_fn(state.params, lines.columns, lines.widths, False)
-    truth = as_text(lines.digits)
-    read = as_text(jax_miops.ctc_greedy_decode(logits, lines.widths, blank=BLANK).labels)
+    truth = DIGITS.decode(lines.digits)
+    read = [each.text for each in jax_miops.Decoder(DIGITS)(logits, lines.widths)]
     for expected, actual in zip(truth[:SHOWN_LINES], read, strict=False):
         print(f"  {expected:8} read as {actual}")
     if options.picture:
