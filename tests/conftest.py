@@ -35,8 +35,13 @@ if folder := os.environ.get("MIOPS_TEST_KERNELS"):
 if OPS := os.environ.get("MIOPS_OPS", "").replace(",", " ").split():
     _others = {table.parent.name for table in Path(__file__).parent.glob("*/table.py")} - {*OPS}
     # These run whole programs, which call every op.
-    _programs = ("benchmarks", "docs", "driver", "examples", "import", "transcribe")
-    collect_ignore = [*_others, "install", *(f"test_{name}.py" for name in _programs)]
+    _programs = ("benchmarks", "docs", "driver", "examples", "import")
+    collect_ignore = [
+        *_others,
+        "install",
+        "speech_example",
+        *(f"test_{name}.py" for name in _programs),
+    ]
     if not {"ctc_align", "ctc_beam"} & {*OPS}:
         collect_ignore.append("text")
 

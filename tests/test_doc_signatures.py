@@ -55,7 +55,8 @@ def check(name, arguments, is_alone=False):
         return
     actual = signature_of(found)
     if is_alone or hasattr(found, "_fields") or re.search(r"(^|, )\*,", arguments):
-        assert inspect.signature(eval(f"lambda {arguments}: 0", {})) == actual
+        documented = inspect.signature(eval(f"lambda {arguments}: 0", {}))
+        assert str(documented) == str(actual)
         return
     call = ast.parse(f"f({arguments})", mode="eval").body
     given = [

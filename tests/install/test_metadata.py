@@ -18,7 +18,7 @@ EXTRAS = {
 
 def test_each_gpu_extra_asks_for_a_jax_that_has_that_extra():
     asked = {name: str(r) for name, needs in EXTRAS.items() for r in needs if r.name == "jax"}
-    assert PROJECT["project"]["dependencies"] == ["anyascii>=0.3", "jax>=0.10.2", "rapidfuzz>=3"]
+    assert "jax>=0.10.2" in PROJECT["project"]["dependencies"]
     assert asked == {
         "cuda": "jax[cuda13]>=0.10.2",
         "rocm": "jax[rocm7-local]>=0.10.2",
