@@ -95,3 +95,10 @@ def test_check_fails_on_one_wrong_element_or_without_kernels(command, monkeypatc
     stand_in = wrong if cause == "too large" else jax_miops.reference.soft_margin_loss
     monkeypatch.setattr(jax_miops, "soft_margin_loss", stand_in)
     assert cause in command("check", status=1)
+
+
+def test_an_infinite_result_must_be_the_same_infinity():
+    expected = np.array([2.0, -np.inf])
+    assert check._worst_error(np.float32([2.5, -np.inf]), expected) == 0.25
+    for wrong in (np.inf, np.nan, -1e30):
+        assert check._worst_error(np.float32([2, wrong]), expected) == np.inf

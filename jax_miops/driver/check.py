@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import pkgutil
 import platform
 import re
@@ -151,4 +152,8 @@ def _judge(
 
 def _worst_error(actual: np.ndarray, expected: np.ndarray) -> float:
     """Unlike `rms_range`, this cannot average away one wrong element."""
-    return float(np.abs(actual.astype(float) - expected).max() / np.abs(expected).max())
+    is_finite = np.isfinite(expected)
+    if (actual != expected)[~is_finite].any():  # Such as the score of an unused hypothesis.
+        return math.inf
+    errors = np.abs(actual[is_finite].astype(float) - expected[is_finite])
+    return float(errors.max() / np.abs(expected[is_finite]).max())
