@@ -107,6 +107,7 @@ struct Problem {
   Hypothesis* beams;  // The same.
 
   int beam_size, nbest, blank;
+  int slot_bits;                       // Enough to number the slots, and at least a narrow beam's.
   int most_plain_tokens, most_tokens;  // Without and with those that phrases add.
   const float* class_bonuses;  // [class], the highest bonus of a phrase that it can help to spell.
   bool apply_softmax;

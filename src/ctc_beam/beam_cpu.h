@@ -37,8 +37,7 @@ class Beam {
     Slot& self = *(slots_[size_++] = free_[--free_count_]);
     static_cast<Hypothesis&>(self) = hypothesis;
     self.Describe(scorer, weights_.score.lm);
-    // An earlier call may have had other tables, so nothing follows from what it looked up.
-    self.upper_bound = kInfinity<double>;
+    // An earlier call may have had other tables, so its words must stay out of the cache.
     self.takes_plain_letters = !scorer.tables().Exist();
   }
 
@@ -69,7 +68,7 @@ class Beam {
     return unextended_[slot].total + slots_[slot]->text_total;
   }
 
-  // If the beam is full and holds nothing dominated, an extension must beat its worst hypothesis.
+  // See bound.h.
   double ScoreToBeat() const {
     if (size_ < problem_.beam_size || may_hold_dominated_ || reserves_a_slot_) return kImpossible;
     double worst = kInfinity<double>;

@@ -8,7 +8,7 @@
 
 namespace miops::ctc_beam {
 
-// Most labels only spell, and then an extension shares its parent's closed words.
+// With a plain token, an extension's two parts are shared with others.
 struct Extension {
   const ClosedWords* closed;
   const OpenWord* open;
@@ -30,7 +30,11 @@ class Extensions {
   std::span<const Extension> List(Slots beam, const Frame<Real>& frame,
                                   const UnextendedBeam<Real>& unextended, const Pruning& pruning,
                                   double score_to_beat, const Scorer& scorer) {
-    const bool has_words = scorer.tables().Exist();
+    double scores[kMaxBeam], bounds[kMaxBeam];
+    for (int slot = 0; slot < std::ssize(beam); ++slot) {
+      scores[slot] = beam[slot]->total + beam[slot]->text_total;
+      bounds[slot] = scores[slot] + beam[slot]->most_gain;
+    }
     words_.StartFrame();
     Extension* next = extensions_.get();
     TextState* next_text = texts_.get();
@@ -38,39 +42,38 @@ class Extensions {
     for (int16_t token = 0; token < std::ssize(frame.tokens); ++token) {
       const double score = frame.tokens[token].score;
       const int label = static_cast<int>(frame.tokens[token].label);
-      const auto sets_cutoff = [&](int slot) { return (token == 0) & (slot == 0); };
-      const auto is_worth_scoring = [&](int slot) {
-        const double before = beam[slot]->total + beam[slot]->text_total;
-        return pruning.IsWorthScoring(before + score) | sets_cutoff(slot);
-      };
-      while (end > 0 && !is_worth_scoring(end - 1)) --end;
+      const int always = token == 0;  // The slots that are listed whatever their score.
+      while (end > always && !pruning.IsWorthScoring(scores[end - 1] + score)) --end;
       if (end == 0) break;
 
       const uint16_t* const merged_cuts = unextended.MergedCuts(token);
-      const Piece piece = scorer.FirstPieceOf(label);
-      const bool only_spells = !has_words || scorer.OnlySpells(piece);
-      const bool is_bounded = only_spells && Slot::BoundHoldsFor(piece, scorer.tables());
-      const double least = is_bounded ? score_to_beat : kImpossible;
-      const uint32_t choices = 1u << Min<uint32_t>(piece.cuts, scorer.tables().cuts);
+      const auto& [piece, starts_word, is_plain] = shapes_[token] = scorer.ShapeOf(label);
+      const bool has_letters = !piece.IsEmpty();
+      const int most_cuts = scorer.tables().cuts;
+      const uint32_t choices =
+          most_cuts == 0 ? 1 : 1u << Min<int>(scorer.FirstPieceOf(label).cuts, most_cuts);
+      const bool is_bounded = IsBounded(shapes_[token], scorer.tables());
+      const double least = is_bounded ? score_to_beat - score : kImpossible;
       for (uint32_t cuts = 0; cuts < choices; ++cuts) {
         int16_t parents[kMaxBeam];
-        int parent_count = 0;
-        for (int slot = 0; slot < end; ++slot) {
-          const Slot& parent = *beam[slot];
-          const bool is_hopeless = parent.total + score + parent.upper_bound < least;
-          const bool is_new = !HasBit(merged_cuts[slot], cuts);
+        parents[0] = 0;
+        int parent_count = cuts == 0 ? always : 0;
+        for (int slot = parent_count; slot < end; ++slot) {
           parents[parent_count] = slot;
-          parent_count +=
-              (sets_cutoff(slot) & (cuts == 0)) | (is_worth_scoring(slot) & is_new & !is_hopeless);
+          parent_count += pruning.IsWorthScoring(scores[slot] + score) & (bounds[slot] >= least) &
+                          !HasBit(merged_cuts[slot], cuts);
         }
 
         for (const int16_t slot : std::span(parents, parent_count)) {
-          const Slot& parent = *beam[slot];
+          Slot& parent = *beam[slot];
           const double total = ExtendedPaths(parent, label, score);
-          if (only_spells & parent.takes_plain_letters) {
-            const OpenWord* open = has_words ? words_.Spelt(parent, label) : &parent.text.open;
-            *next = {&parent.text.closed, open, total, token, slot, cuts};
-            next += cuts == 0;
+          if (is_plain & parent.takes_plain_letters) {
+            if (starts_word && !parent.has_spaced) parent.AddSpace(scorer);
+            const TextState& text = starts_word ? parent.spaced : parent.text;
+            const uint64_t key = starts_word ? parent.spaced_cache_key : parent.cache_key;
+            const OpenWord* open = has_letters ? words_.Spelt(text, key, piece) : &text.open;
+            *next = {&text.closed, open, total, token, slot, cuts};
+            next += cuts == 0;  // It has no place for a cut.
             continue;
           }
           TextState& text = *next_text = parent.text;
@@ -86,7 +89,8 @@ class Extensions {
 
  private:
   std::unique_ptr<Extension[]> extensions_;
-  std::unique_ptr<TextState[]> texts_;  // Of those whose label does more than spell.
+  std::unique_ptr<TextState[]> texts_;   // Of those whose token is not plain.
+  Scorer::TokenShape shapes_[kMaxBeam];  // By token.
   WordCache words_;
 };
 

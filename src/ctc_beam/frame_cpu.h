@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <span>
 #include <vector>
 
@@ -38,10 +39,17 @@ class FrameReader {
     const Real threshold = threshold_;
     Token* const tokens = tokens_.data();
     int live = 0;
-    for (int label = 0; label < classes; ++label) {
-      const Real logit = Widen(logits[label]);
-      tokens[live] = {logit, label};  // Overwritten unless it counts, which saves a branch.
-      live += IsLive(logit, softmax.shift, threshold) & (label != blank);
+    // Few classes are live, so a loop that vectorises finds them, 32 at a time.
+    for (int first = 0; first < classes; first += 32) {
+      uint32_t are_live = 0;
+      for (int i = 0; i < Min(classes - first, 32); ++i) {
+        are_live |= uint32_t{IsLive(Widen(logits[first + i]), softmax.shift, threshold)} << i;
+      }
+      for (; are_live != 0; are_live &= are_live - 1) {
+        const int label = first + std::countr_zero(are_live);
+        tokens[live] = {Widen(logits[label]), label};
+        live += label != blank;
+      }
     }
     const auto is_better = [](const Token& a, const Token& b) { return a.IsBetterThan(b); };
     int count = Min(live, problem_.most_plain_tokens);

@@ -7,8 +7,8 @@
 
 namespace miops::ctc_beam {
 
-// In the second kernel. Two such blocks leave a thread 96 registers.
-constexpr int kSearchThreads = 320;
+// In the second kernel. Two such blocks leave a thread 128 registers.
+constexpr int kSearchThreads = 256;
 static_assert(kSearchThreads >= kMaxBeam, "each slot has a thread");
 
 // What the first kernel leaves of a frame: a summary, and then the tokens, best first. The summary

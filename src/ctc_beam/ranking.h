@@ -22,6 +22,8 @@ struct Rank {
     return int64_t{Reversed(BitCast<uint32_t>(score + 0.0f))} << kScoreShift | serial << 1 |
            can_finish;
   }
+  // No candidate with that score has a higher rank, unless it is dominated.
+  static MIOPS_INLINE int64_t Last(float score) { return Of(score, LowBits(kSerialBits), true); }
   static MIOPS_INLINE float Score(int64_t rank) {
     return BitCast<float>(Reversed(static_cast<uint32_t>(rank >> kScoreShift)));
   }

@@ -66,7 +66,7 @@ class Selection {
   // The serial numbers of the best, in order.
   std::span<int> Best(int beam_size) {
     int64_t* const ranks = ranks_.get();
-    if (count_ > beam_size) std::nth_element(ranks, ranks + beam_size, ranks + count_);
+    if (count_ > beam_size) MoveBestToFront(ranks, count_, beam_size);
     const int size = Min(count_, beam_size);
     // Counting has no branch to mispredict, so it beats a sort at these sizes. What fills up the
     // last vector comes to lie just past the end.
@@ -90,6 +90,26 @@ class Selection {
   }
 
  private:
+  // Quickselect, on distinct numbers. Unlike std::nth_element's, its partition has no branch.
+  static void MoveBestToFront(int64_t* ranks, int count, int wanted) {
+    constexpr int kMostRounds = 16;  // Then the library's guarantee takes over.
+    int low = 0, high = count;
+    for (int round = 0; round < kMostRounds; ++round) {
+      const int64_t a = ranks[low], b = ranks[(low + high) / 2], c = ranks[high - 1];
+      const int64_t pivot = Max(Min(a, b), Min(Max(a, b), c));
+      int better = low;
+      for (int i = low; i < high; ++i) {
+        const int64_t rank = std::exchange(ranks[i], ranks[better]);
+        ranks[better] = rank;
+        better += rank < pivot;
+      }
+      if (better == low) break;
+      if (better == wanted) return;
+      (better < wanted ? low : high) = better;
+    }
+    std::nth_element(ranks + low, ranks + wanted, ranks + high);
+  }
+
   static uint32_t BucketsFor(int count) { return std::bit_ceil(4u * count); }
 
   std::unique_ptr<int64_t[]> ranks_;

@@ -1,8 +1,9 @@
 // Chooses a frame's best candidates on the GPU, in shared memory. ranking.h has their order.
 //
-// It is a bucket sort. A candidate is compared only with the few that share its merge key's bucket,
-// to learn if it is dominated, and then with those in its bin of a histogram of the scores. Its
-// slot is the number of candidates in better bins, plus the better ones in its own.
+// A few candidates are all compared with each other. More go through a bucket sort, in which a
+// candidate is compared only with the few that share its merge key's bucket, to learn if it is
+// dominated, and then with those in its bin of a histogram of the scores. Its slot is the number of
+// candidates in better bins, plus the better ones in its own.
 //
 // If a frame has more candidates than fit, they come in batches, and are cut down to the beam's
 // size after each. That loses nothing: whatever pushed a candidate out can only be replaced by a
@@ -29,22 +30,33 @@ class Selection {
   // All of the block must call this.
   MIOPS_DEVICE void Clear() {
     by_merge_key_.Clear();
-    if (ThreadAfresh() == 0) count_ = survivors_ = 0;
+    if (ThreadAfresh() == 0) count_ = survivors_ = few_survivors_ = 0;
   }
 
-  MIOPS_DEVICE void Add(const Candidate& candidate) {
-    candidates_[atomicAdd(&count_, 1)] = candidate;
+  // Returns its index.
+  MIOPS_DEVICE int Add(const Candidate& candidate) {
+    const int index = atomicAdd(&count_, 1);
+    candidates_[index] = candidate;
+    return index;
+  }
+
+  // A batch of at most kSearchThreads candidates leaves room for the texts of its first few.
+  static constexpr int kTexts =
+      (kCapacity - kSearchThreads) * sizeof(Candidate) / sizeof(TextState);
+  MIOPS_DEVICE TextState& TextOf(int index) {
+    return reinterpret_cast<TextState*>(candidates_ + kSearchThreads)[index];
   }
 
   // Orders the best of those that reach the cutoff, for Kept, and returns how many reach it. The
   // next Add starts a new batch. All of the block must call this.
   MIOPS_DEVICE int KeepBest(float cutoff, int beam_size, bool merges, bool reserves_a_slot) {
     const int count = count_;
+    if (count <= kFew && !reserves_a_slot) return KeepBestOfFew(count, cutoff, beam_size, merges);
     const auto for_own = [&](auto body) {
       MIOPS_NO_UNROLL
       for (int index = threadIdx.x; index < count; index += kSearchThreads) {
         const Candidate self = candidates_[index];
-        if (Rank::Score(self.rank) >= cutoff) body(self, index);
+        if (self.rank <= Rank::Last(cutoff)) body(self, index);
       }
     };
 
@@ -97,14 +109,55 @@ class Selection {
     __syncthreads();
   }
 
+  MIOPS_DEVICE int IndexOfKept(int slot) const { return kept_[slot]; }
   MIOPS_DEVICE Candidate Kept(int slot) const { return candidates_[kept_[slot]]; }
 
+  // Whether it went after all others. Only those of a crowded frame can.
+  MIOPS_DEVICE bool IsKeptDominated(int slot) const { return bins_[kept_[slot]] >= kScoreBins; }
+
  private:
+  static constexpr int kFew = 48;
   static constexpr int kMergeBuckets = 256;
   static constexpr int kBinBits = 4, kBinsPerOctave = 1 << kBinBits;
   static constexpr int kScoreBins = 8 * kBinsPerOctave;
   static constexpr int kBins = 2 * kScoreBins;  // The second half is for the dominated.
   static_assert(Max(kBins, kMergeBuckets) <= kSearchThreads, "a thread clears one of each");
+
+  MIOPS_DEVICE int KeepBestOfFew(int count, float cutoff, int beam_size, bool merges) {
+    const int own = threadIdx.x;
+    const int64_t worst_rank = Rank::Last(cutoff);
+    int64_t rank = Rank::kAfterAll;
+    if (own < count) {
+      const Candidate self = candidates_[own];
+      bool is_dominated = false;
+      if (merges && count + survivors_ > beam_size) {
+        int survivors = survivors_;
+        for (int i = 0; i < count; ++i) {
+          const Candidate other = candidates_[i];
+          survivors += other.rank <= worst_rank;
+          is_dominated |= (other.merge_key == self.merge_key) & (other.rank < self.rank);
+        }
+        is_dominated &= survivors > beam_size;
+      }
+      if (self.rank <= worst_rank) rank = self.rank | (is_dominated ? Rank::kDominated : 0);
+      if (self.rank <= worst_rank) atomicAdd(&few_survivors_, 1);
+      ranks_of_few_[own] = rank;
+      bins_[own] = is_dominated ? kScoreBins : 0;
+    }
+    const int earlier_survivors = survivors_;
+    __syncthreads();
+
+    const int survivors = earlier_survivors + few_survivors_;
+    if (rank != Rank::kAfterAll) {
+      int slot = 0;
+      for (int i = 0; i < count; ++i) slot += ranks_of_few_[i] < rank;
+      if (slot < beam_size) kept_[slot] = static_cast<int16_t>(own);
+    }
+    if (ThreadAfresh() == 0) count_ = survivors_ = 0;
+    __syncthreads();
+    if (ThreadAfresh() == 0) few_survivors_ = 0;
+    return survivors;
+  }
 
   // The leading bits of how far a relative score is below the highest usual one. So bins are finest
   // near the best candidates, and still tell apart those that are hundreds behind.
@@ -157,6 +210,8 @@ class Selection {
   alignas(16) int octave_counts_[kBins / kBinsPerOctave];
   Chains<kMergeBuckets, kCapacity> by_merge_key_;
   Chains<kBins, kCapacity> by_bin_;
+  int64_t ranks_of_few_[kFew];
+  int few_survivors_;
   uint8_t bins_[kCapacity];
   int16_t kept_[kMaxBeam];  // Indices, by slot.
   int count_;

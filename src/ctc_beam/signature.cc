@@ -25,6 +25,8 @@
 //
 // Exports of version 2 lack the attribute `layout`. They have short pieces and short hypotheses,
 // and no letter trigrams, class bonuses or cased matches.
+#include <bit>
+
 #include "ctc_beam/state.h"
 #include "platform/size.h"
 #include "platform/target.h"
@@ -171,24 +173,26 @@ void BeamSearch(Call& call) {
   const Array links = TakeScratch(call, "links", batch_shape, LinkWords(logits.frames, beam_size));
   const Array tokens = TakeScratch(call, "tokens", batch_shape, token_words);
   const Array beams = TakeScratch(call, "beams", batch_shape, BeamWords(beam_size));
-  const Problem problem{.weights = weights.data,
-                        .given = given,
-                        .next = next,
-                        .lengths = lengths.as<int32_t>(),
-                        .labels = labels.as<int32_t>(),
-                        .scores = scores.data,
-                        .links = links.as<Link>(),
-                        .tokens = tokens.data,
-                        .beams = beams.as<Hypothesis>(),
-                        .beam_size = beam_size,
-                        .nbest = static_cast<int>(lengths.SizeOfAxis(-1)),
-                        .blank = sequence::ReadBlank(call, logits),
-                        .most_plain_tokens = most_plain_tokens,
-                        .most_tokens = most_tokens,
-                        .class_bonuses = class_bonuses,
-                        .apply_softmax = call.Flag("apply_softmax"),
-                        .tables = tables,
-                        .logits = logits};
+  const Problem problem{
+      .weights = weights.data,
+      .given = given,
+      .next = next,
+      .lengths = lengths.as<int32_t>(),
+      .labels = labels.as<int32_t>(),
+      .scores = scores.data,
+      .links = links.as<Link>(),
+      .tokens = tokens.data,
+      .beams = beams.as<Hypothesis>(),
+      .beam_size = beam_size,
+      .nbest = static_cast<int>(lengths.SizeOfAxis(-1)),
+      .blank = sequence::ReadBlank(call, logits),
+      .slot_bits = static_cast<int>(std::bit_width<uint32_t>(Max(beam_size, kMaxSharedBeam) - 1)),
+      .most_plain_tokens = most_plain_tokens,
+      .most_tokens = most_tokens,
+      .class_bonuses = class_bonuses,
+      .apply_softmax = call.Flag("apply_softmax"),
+      .tables = tables,
+      .logits = logits};
   Search(call.Accept(), problem);
 }
 

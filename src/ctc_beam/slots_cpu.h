@@ -3,47 +3,51 @@
 
 #include <span>
 
+#include "ctc_beam/bound.h"
 #include "ctc_beam/ranking.h"
 
 namespace miops::ctc_beam {
 
+// Equal for two open words that any plain piece changes in the same way.
+inline uint64_t CacheKeyOf(const TextState& text) {
+  uint64_t key = text.open.text * kByteFactor + text.open.key;
+  for (int kind = 0; kind < kPhraseKinds; ++kind) {
+    // Once a word has left the phrases the match no longer matters, so more words share a key.
+    const bool has_left = text.open.phrase_keys[kind] == kNotInPhrases;
+    key = key * kByteFactor + (has_left ? 1 : text.closed.matches[kind]);
+  }
+  return key;
+}
+
 struct Slot : Hypothesis {
   double text_total;
   uint64_t merge_key;
-  uint64_t cache_key;  // Equal for two open words that any letter changes in the same way.
-  // The most that text_total can be after more letters. With phrases, it covers one byte. It only
-  // saves look-ups, and no result depends on it.
-  double upper_bound;
+  uint64_t cache_key;
+  float most_gain;
   bool takes_plain_letters;
+
+  // Many tokens start with a space, and in several frames, so the text with one is kept.
+  bool has_spaced;
+  TextState spaced;
+  uint64_t spaced_cache_key;
 
   void Describe(const Scorer& scorer, double lm_weight) {
     const auto& [closed, open] = text;
     text_total = scorer.Total(text);
+    has_spaced = false;
     merge_key = MergeKey(closed, open, last);
     takes_plain_letters = Scorer::TakesPlainLetters(open);
 
-    // Once a word has left the phrases the match no longer matters, so more slots share a key.
-    cache_key = open.text * kByteFactor + open.key;
-    for (int kind = 0; kind < kPhraseKinds; ++kind) {
-      const bool has_left = open.phrase_keys[kind] == kNotInPhrases;
-      cache_key = cache_key * kByteFactor + (has_left ? 1 : closed.matches[kind]);
-    }
-
-    // A word's look-ahead only falls as it grows.
-    const bool is_in_word = open.key != 0 && open.trailing_marks == 0 && takes_plain_letters;
-    const double with_letters = text_total - open.partial_bonus + open.next_partial_bonus + kSlack;
-    upper_bound = is_in_word && lm_weight >= 0 ? with_letters : kInfinity<double>;
-    if (!scorer.tables().Exist()) upper_bound = text_total;
+    cache_key = CacheKeyOf(text);
+    most_gain = MostGain(open, scorer.tables(), lm_weight);
   }
 
-  static bool BoundHoldsFor(const Piece& piece, const Tables& tables) {
-    const bool is_one_byte =
-        piece.caseless.factor == kByteFactor && piece.cased.factor == kByteFactor;
-    return !piece.Is(kMark) && (is_one_byte || !tables.phrases[kCaseless].Exist());
+  void AddSpace(const Scorer& scorer) {
+    spaced = text;
+    scorer.AppendSpace(spaced);
+    spaced_cache_key = CacheKeyOf(spaced);
+    has_spaced = true;
   }
-
- private:
-  static constexpr double kSlack = 1e-3;  // For rounding.
 };
 
 using Slots = std::span<Slot* const>;

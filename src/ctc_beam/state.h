@@ -38,6 +38,7 @@ MIOPS_INLINE void ReadHypothesis(const Problem& problem, const Scorer& scorer, i
   }
   self.length = Clamp(self.length, 0, kMaxLength);
   self.link = ~slot;
+  self.text.open.next_partial_bonus = kInfinity<float>;  // The tables may be others now.
   if (self.length > 0) return;
   const bool is_unwritten = self.last == 0;
   if (is_unwritten && slot > 0) self.total = kImpossible;
@@ -59,6 +60,8 @@ MIOPS_INLINE Ancestor WriteHypothesis(const Problem& problem, int64_t row, int s
   int32_t* words = problem.next.At(row, slot);
   if (problem.next.hypothesis_words == kHypothesisWords) {
     memcpy(words, &self, sizeof(self));
+    // So that a state is the same wherever the calls before it ended.
+    words[offsetof(Hypothesis, text.open.next_partial_bonus) / sizeof(int32_t)] = 0;
   } else {
     memcpy(words, &self, kShortClosedBytes);
     memcpy(words + kShortClosedBytes / sizeof(int32_t), &self.text.open, kShortOpenBytes);

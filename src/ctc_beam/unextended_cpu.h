@@ -17,15 +17,16 @@ class UnextendedBeam {
   UnextendedBeam(int classes, int most_extensions)
       : token_of_class_(classes, kNoToken), merged_cuts_(most_extensions) {}
 
+  // Only a hypothesis whose last label is a token has more paths than the blank's.
   void Sum(Slots beam, const Frame<Real>& frame) {
-    Gather(beam, frame);
-    const int count = InWholeVectors(size_);
-    for (int slot = 0; slot < count; ++slot) {
-      // Storing field by field lets the loop vectorise.
-      const auto sum = Unextended::Of<Real>(by_blank_[slot], by_repeat_[slot], from_parent_[slot]);
-      sums_[slot].total = sum.total;
-      sums_[slot].in_label = sum.in_label;
+    const int count = Gather(beam, frame);
+    double totals[kMaxBeam], in_labels[kMaxBeam];
+    for (int i = 0; i < InWholeVectors(count); ++i) {
+      const auto sum = Unextended::Of<Real>(by_blank_[i], by_repeat_[i], from_parent_[i]);
+      totals[i] = sum.total;
+      in_labels[i] = sum.in_label;
     }
+    for (int i = 0; i < count; ++i) sums_[repeats_[i].slot] = {totals[i], in_labels[i]};
   }
 
   const Unextended& operator[](int slot) const { return sums_[slot]; }
@@ -37,8 +38,8 @@ class UnextendedBeam {
   static constexpr int kNoToken = -1;
   static constexpr uint64_t kNoKey = ~uint64_t{0};
 
-  // Finds the three kinds of path that each sum has.
-  void Gather(Slots beam, const Frame<Real>& frame) {
+  // Lists those hypotheses with their three kinds of path, and returns how many they are.
+  int Gather(Slots beam, const Frame<Real>& frame) {
     const int size = size_ = beam.size(), classes = token_of_class_.size();
     const int tokens = frame.tokens.size();
     int16_t* const token_of_class = token_of_class_.data();
@@ -46,31 +47,30 @@ class UnextendedBeam {
     std::fill_n(merged_cuts_.begin(), tokens * size, 0);
     std::fill_n(keys_ + InWholeVectors(size) - kCpuLanes, kCpuLanes, kNoKey);
 
-    // Only a hypothesis whose last label is a token has more paths than the blank's.
-    struct Repeat {
-      int token, slot;
-    } repeats[kMaxBeam];
     int repeat_count = 0;
     for (int slot = 0; slot < size; ++slot) {
       const Slot& self = *beam[slot];
       keys_[slot] = self.key;
-      by_blank_[slot] = self.total + frame.blank_score;
-      by_repeat_[slot] = from_parent_[slot] = kImpossible;
+      sums_[slot] = {.total = self.total + frame.blank_score, .in_label = kImpossible};
       const bool is_class = 0 <= self.last && self.last < classes;
       const int token = is_class ? token_of_class[self.last] : kNoToken;
-      repeats[repeat_count] = {token, slot};
+      repeats_[repeat_count] = {token, slot};
       repeat_count += token != kNoToken;
     }
-    for (const auto [token, slot] : std::span(repeats, repeat_count)) {
+    for (int i = 0; i < repeat_count; ++i) {
+      const auto [token, slot] = repeats_[i];
       const Slot& self = *beam[slot];
       const double score = frame.tokens[token].score;
-      by_repeat_[slot] = self.in_label + score;
+      by_blank_[i] = sums_[slot].total;
+      by_repeat_[i] = self.in_label + score;
+      from_parent_[i] = kImpossible;
       const int parent = SlotOf(self.parent_key);
       if (parent < 0) continue;
-      from_parent_[slot] = ExtendedPaths(*beam[parent], self.last, score);
+      from_parent_[i] = ExtendedPaths(*beam[parent], self.last, score);
       merged_cuts_[token * size + parent] |= 1 << (self.last_cuts & LowBits(kMaxCuts));
     }
     for (const auto& token : frame.tokens) token_of_class[token.label] = kNoToken;
+    return repeat_count;
   }
 
   // Work on a few spare slots costs less than a loop's scalar tail.
@@ -88,6 +88,9 @@ class UnextendedBeam {
   std::vector<int16_t> token_of_class_;
   std::vector<uint16_t> merged_cuts_;  // [token, slot]
   uint64_t keys_[kMaxBeam];
+  struct {
+    int token, slot;
+  } repeats_[kMaxBeam];
   double by_blank_[kMaxBeam] = {}, by_repeat_[kMaxBeam] = {}, from_parent_[kMaxBeam] = {};
   Unextended sums_[kMaxBeam];
 };

@@ -27,12 +27,13 @@ class WordCache {
     first_new_ = count_;
   }
 
-  // The parent's open word with a token that only spells. It may be read after LookUpNew.
-  const OpenWord* Spelt(const Slot& parent, int label) {
-    const uint64_t key = (parent.cache_key + (uint64_t(label) << 32)) * kByteFactor | 1;
+  // The parent's open word with a plain piece. It may be read after LookUpNew, and the
+  // piece must last until then.
+  const OpenWord* Spelt(const TextState& parent, uint64_t cache_key, const Piece& piece) {
+    const uint64_t key = (cache_key ^ Mix(piece.cased.key)) * kByteFactor | 1;
     const uint32_t bucket = key >> (64 - kBucketBits), fresh = count_;
     const bool is_new = keys_[bucket] != key;
-    requests_[fresh - first_new_] = {&parent, label};  // Kept only if new, which saves a branch.
+    requests_[fresh - first_new_] = {&parent, &piece};  // Kept only if new, which saves a branch.
     keys_[bucket] = key;
     indices_[bucket] = is_new ? fresh : indices_[bucket];
     count_ = fresh + is_new;
@@ -41,26 +42,22 @@ class WordCache {
 
   void LookUpNew(const Scorer& scorer) {
     const std::span requests(requests_.get(), count_ - first_new_);
-    for (const auto [parent, label] : requests) {
-      const OpenWord& open = parent->text.open;
-      if (open.Is(kOnlyUnknown)) continue;
-      const uint64_t key = scorer.KeyAfter(open, scorer.FirstPieceOf(label));
-      scorer.tables().model.words.Prefetch(key);
+    for (const auto [parent, piece] : requests) {
+      scorer.model().words.Prefetch(scorer.KeyAfter(parent->open, *piece));
     }
     OpenWord* word = &words_[first_new_];
-    for (const auto [parent, label] : requests) {
-      OpenWord open = parent->text.open;
-      scorer.Spell(open, parent->text.closed, scorer.FirstPieceOf(label));
-      *word++ = open;
+    for (const auto [parent, piece] : requests) {
+      *word = parent->open;
+      scorer.Spell(*word++, parent->closed, *piece);
     }
   }
 
  private:
-  static constexpr int kBucketBits = 9, kBuckets = 1 << kBucketBits;
+  static constexpr int kBucketBits = 10, kBuckets = 1 << kBucketBits;
 
   struct Request {
-    const Slot* parent;
-    int label;
+    const TextState* parent;
+    const Piece* piece;
   };
 
   std::unique_ptr<OpenWord[]> words_;    // In the order that they came.

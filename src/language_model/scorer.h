@@ -86,12 +86,17 @@ class Scorer {
     return cuts == 0;
   }
 
-  // As if the input ended here.
-  MIOPS_INLINE void Finish(TextState& state) const {
+  MIOPS_INLINE void AppendSpace(TextState& state) const {
     if (state.open.trie_node != 0) BreakCharacter(state.open);
+    state.open.trie_node = 0;
     ClosePhraseWord(state);
     CloseModelWord(state);
     CloseText(state);
+  }
+
+  // As if the input ended here.
+  MIOPS_INLINE void Finish(TextState& state) const {
+    AppendSpace(state);
     state.open.partial_bonus = 0;
     if (model().order > 0 && model().end != kNoWord) {
       AddModelScore(state.closed, model().Score(state.closed.context, model().end).score);
@@ -124,21 +129,33 @@ class Scorer {
 
   // Equal for two texts to which any further tokens add the same.
   static MIOPS_INLINE uint64_t KeyOf(const ClosedWords& closed, const OpenWord& open) {
-    // Such a word takes nothing from those before it.
-    if (open.Is(kOnlyUnknown)) return open.last_letters | uint64_t{open.trie_node} << 32;
     const uint64_t of_closed =
         closed.context_key + 3 * closed.matches[kCaseless] + 5 * closed.matches[kCased];
     const uint64_t of_open = open.key + 3 * open.leading_marks + 5 * open.phrase_keys[kCased] +
                              (uint64_t{open.trie_node} << 32);
-    return Mix(of_closed + 1) ^ of_open;
+    // An unknown word takes nothing from those before it.
+    const uint64_t of_unknown = open.last_letters | uint64_t{open.trie_node} << 32;
+    const uint64_t mask = -uint64_t{open.Is(kOnlyUnknown)};  // A CPU would mispredict a branch.
+    return (of_unknown & mask) | (((of_closed + 1) * kByteFactor ^ of_open) & ~mask);
   }
 
-  // Most tokens only add letters to the open word. For those, Spell does all that Append would.
   MIOPS_INLINE Piece FirstPieceOf(int label) const {
     return tables().Exist() ? tables().pieces.At(label) : Piece{};
   }
-  MIOPS_INLINE bool OnlySpells(const Piece& first) const {
-    return !model().counts_tokens && !first.IsEmpty() && first.next == 0 && !first.Is(~kMark);
+
+  // A plain token is one piece or none, after a space or not. For it, AppendSpace and Spell do all
+  // that Append would, as long as the open word takes plain letters.
+  struct TokenShape {
+    Piece piece;
+    bool starts_word, is_plain;
+  };
+  MIOPS_INLINE TokenShape ShapeOf(int label) const {
+    if (!tables().Exist()) return {.piece = {}, .starts_word = false, .is_plain = true};
+    Piece piece = tables().pieces.At(label);
+    const bool starts_word = piece.IsEmpty() && piece.flags == kBeforeSpace;
+    if (starts_word) piece = tables().pieces.At(piece.next);
+    const bool is_plain = !model().counts_tokens && piece.next == 0 && !piece.Is(~kMark);
+    return {.piece = piece, .starts_word = starts_word, .is_plain = is_plain};
   }
   static MIOPS_INLINE bool TakesPlainLetters(const OpenWord& open) {
     return !open.Is(kAfterUnspaced) && open.trie_node == 0;
@@ -232,28 +249,29 @@ class Scorer {
     if (!is_leading_mark) open.key = suffix.After(open.key);
 
     // A key of 0 finds nothing but zeros.
-    const Found known = open.Is(kOnlyUnknown) ? Found{} : model().words.Find(open.key);
-    Found with_marks{};
+    Found known = model().words.Find(open.key);
+    float best = Blend(known.exists, known.FirstAsFloat(), tables().ruled_out);
     if (open.leading_marks != 0) {
-      with_marks = model().words.Find(open.key + open.leading_marks);
+      Found with_marks = model().words.Find(open.key + open.leading_marks);
       if (!with_marks.exists && is_leading_mark) {  // The last mark alone may start a word.
         open.leading_marks = suffix.key;
         with_marks = model().words.Find(suffix.key);
       }
       if (!with_marks.exists) open.leading_marks = 0;
+      if (with_marks.exists) best = Max(best, with_marks.FirstAsFloat());
+      if (with_marks.second != kUnknown) known.second = with_marks.second;
+      known.exists |= with_marks.exists;
     }
-    const uint32_t id = with_marks.second != kUnknown ? with_marks.second : known.second;
-    if (id != kUnknown || is_first || !piece.Is(kMark)) open.id = id;
+    const uint32_t id = known.second;
+    if (!piece.Is(kMark) || is_first || id != kUnknown) open.id = id;
     if (is_leading_mark) return;
 
-    float best = Max(Blend(known.exists, known.FirstAsFloat(), tables().ruled_out),
-                     Blend(with_marks.exists, with_marks.FirstAsFloat(), tables().ruled_out));
     if (piece.Is(kMark)) {  // The word may also end before it.
       if (open.id != kUnknown) best = Max(best, model().UnigramOf(open.id).score);
     } else {
       const bool may_match = in_phrases.exists;
       NotePhraseWord(open, is_first, in_phrases);
-      const bool has_entry = known.exists | with_marks.exists | open.Is(kStartsPhraseWord);
+      const bool has_entry = known.exists | open.Is(kStartsPhraseWord);
       open.Set(kOnlyUnknown, tables().unknown.Exist() & !has_entry & !may_match);
       if (tables().unknown.Exist()) tables().unknown.Spell(open, piece);
     }

@@ -3,6 +3,14 @@
 
 #include "platform/gpu.h"
 
+// For a long function that is seldom called, so that it takes no registers from the usual way.
+// On AMD a call needs scratch memory, and there are registers to spare.
+#if defined(__CUDACC__)
+#define MIOPS_OUT_OF_LINE __device__ inline __noinline__
+#else
+#define MIOPS_OUT_OF_LINE MIOPS_DEVICE
+#endif
+
 namespace miops {
 
 // Tells the compiler where a pointer points, when it cannot see where it came from.

@@ -174,7 +174,7 @@ class Scorer:
             return
         text.key = hashing.extended(text.key, key, factor)
         text.leading_marks = text.leading_marks * factor % 2**64
-        known = None if text.flags & state.ONLY_UNKNOWN else hashing.find(model.words, text.key)
+        known = hashing.find(model.words, text.key)
         with_marks = None
         if text.leading_marks:
             with_marks = hashing.find(model.words, (text.key + text.leading_marks) % 2**64)

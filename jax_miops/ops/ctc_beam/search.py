@@ -66,12 +66,12 @@ def step(
     for label, score in frame.tokens.items():
         for cuts in scorer.choices_of_cuts(label):
             for parent in beam:
-                sets_cutoff = parent is best and label == first_label
+                sets_cutoff = parent is best and label == first_label and cuts == 0
                 before_scorer = parent.total + score + scorer.total(parent.text)
                 if not (sets_cutoff or before_scorer - base >= -float(width)):
                     continue
                 child = _extended(parent, label, score, cuts, scorer, options)
-                if child and sets_cutoff and cuts == 0:
+                if child and sets_cutoff:
                     of_best.append(child)
                 if child and child.key not in by_key:
                     candidates.append(child)

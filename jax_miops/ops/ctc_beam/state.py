@@ -46,7 +46,7 @@ class TextState:
     caseless_key: int = 0
     cased_key: int = 0
     trailing_marks: int = 0
-    next_partial_bonus: float = math.inf  # Only the CPU's kernel needs it.
+    next_partial_bonus: float = 0.0  # Only the kernels need it.
 
     def set(self, flag: int, value: object) -> None:
         self.flags = self.flags | flag if value else self.flags & ~flag
