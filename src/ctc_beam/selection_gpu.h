@@ -1,9 +1,9 @@
 // Chooses a frame's best candidates on the GPU, in shared memory. ranking.h has their order.
 //
-// A few candidates are all compared with each other. More go through a bucket sort, in which a
-// candidate is compared only with the few that share its merge key's bucket, to learn if it is
-// dominated, and then with those in its bin of a histogram of the scores. Its slot is the number of
-// candidates in better bins, plus the better ones in its own.
+// A few candidates are all compared with each other. More go through a bucket sort. There each is
+// compared only with those that share its merge key's bucket, to learn if it is dominated, and then
+// with those in its bin of a histogram of the scores. Its slot is the number of candidates in
+// better bins, plus the better ones in its own.
 //
 // If a frame has more candidates than fit, they come in batches, and are cut down to the beam's
 // size after each. That loses nothing: whatever pushed a candidate out can only be replaced by a
@@ -43,7 +43,7 @@ class Selection {
   // A batch of at most kSearchThreads candidates leaves room for the texts of its first few.
   static constexpr int kTexts =
       (kCapacity - kSearchThreads) * sizeof(Candidate) / sizeof(TextState);
-  MIOPS_DEVICE TextState& TextOf(int index) {
+  MIOPS_DEVICE TextState& TextAt(int index) {
     return reinterpret_cast<TextState*>(candidates_ + kSearchThreads)[index];
   }
 
@@ -99,7 +99,7 @@ class Selection {
   }
 
   // Puts the kept back, to meet another batch. All of the block must call this.
-  MIOPS_DEVICE void Refill(int kept, int cut) {
+  MIOPS_DEVICE void PutBack(int kept, int cut) {
     const bool has_one = static_cast<int>(threadIdx.x) < kept;
     const Candidate self = has_one ? Kept(threadIdx.x) : Candidate{};
     __syncthreads();
@@ -217,6 +217,20 @@ class Selection {
   int count_;
   int survivors_;                     // Those of the frame that have reached the cutoff.
   unsigned long long reserved_rank_;  // The best that can finish. This type has atomicMin.
+};
+
+// A frame's best candidates, by their slot in the next beam.
+struct Selected {
+  Selection& selection;
+  int survivors;    // Those that reached the cutoff, which may be more than the beam holds.
+  int saved_texts;  // Extensions below this index in the selection have saved their text.
+
+  MIOPS_DEVICE int SerialOf(int slot) const { return Rank::Serial(selection.Kept(slot).rank); }
+  MIOPS_DEVICE bool IsDominated(int slot) const { return selection.IsKeptDominated(slot); }
+  MIOPS_DEVICE bool HasText(int slot) const { return selection.IndexOfKept(slot) < saved_texts; }
+  MIOPS_DEVICE const TextState& TextOf(int slot) const {
+    return selection.TextAt(selection.IndexOfKept(slot));
+  }
 };
 
 }  // namespace miops::ctc_beam
