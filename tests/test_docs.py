@@ -10,7 +10,15 @@ from harness import ROOT, python
 import jax_miops
 
 PUBLIC = [name for name in jax_miops.__all__ if name.islower() and name != "reference"]
-PUBLIC += ["optax.ctc_loss", "linen.Dropout", "nnx.Dropout", "keras.ctc_loss", "keras.CTC"]
+PUBLIC += [
+    "Decoder",
+    "Vocabulary",
+    "optax.ctc_loss",
+    "linen.Dropout",
+    "nnx.Dropout",
+    "keras.ctc_loss",
+    "keras.CTC",
+]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "ctc_beam/gpu.h"
+#include "platform/hints.h"
 #include "sequence/rounds.h"
 #include "sequence/softmax.h"
 
@@ -56,7 +57,7 @@ __global__ __launch_bounds__(kBlockThreads) void TokenKernel(MIOPS_ARGUMENTS Arg
     PerWave<int, kBlockThreads> finders;
   };
   MIOPS_SHARED(Shared, shared);
-  const Problem& problem = a.problem;
+  const Problem& problem = InArgumentMemory(a).problem;
   const int classes = problem.logits.classes;
   const Team team = Team::OfThisThread(a.grid.team_bits);
   const int64_t row = a.grid.Row();
@@ -74,29 +75,46 @@ __global__ __launch_bounds__(kBlockThreads) void TokenKernel(MIOPS_ARGUMENTS Arg
   const Token none{.score = -kInfinity<Real>, .label = -1};
   // Threads that share a shuffle or a barrier must leave the loop together.
   const int lockstep = team.width <= kWave ? kWave : kBlockThreads;
-  Token own = none, taken{.score = kInfinity<Real>, .label = -1};
-  const bool has_tokens = is_real && !softmax.IsNan();
-  bool must_look = has_tokens;
+  Token taken{.score = kInfinity<Real>, .label = -1};
   int count = 0;
-  for (int pass = 0; pass < problem.most_tokens; ++pass) {
-    const bool needs_a_phrase = pass >= problem.most_plain_tokens;
-    if (pass == problem.most_plain_tokens) must_look = has_tokens && count == pass;
-    if (must_look) {
-      own = none;
-      ForOwnClasses(logits, classes, team, [&](Token token) {
-        const bool is_left = taken.IsBetterThan(token) && token.label != problem.blank;
-        if (!is_left || !(token.score > own.score)) return;
-        if (!needs_a_phrase || problem.IsLiftedByAPhrase(token, softmax.shift)) own = token;
-      });
-      if (!IsLive(own.score, softmax.shift, threshold)) own = none;
+  const auto improves_on = [&](Token own, Token token) {
+    return taken.IsBetterThan(token) && token.label != problem.blank && token.score > own.score;
+  };
+  // `best_left` gives the best class that this member has not yet given.
+  const auto take_tokens = [&](int most, bool must_look, auto best_left) {
+    Token own = none;
+    for (int pass = 0; pass < most; ++pass) {
+      if (must_look) {
+        own = best_left();
+        if (!IsLive(own.score, softmax.shift, threshold)) own = none;
+      }
+      taken = TeamReduce(own, team.width, shared.best, Better{});
+      const bool found = taken.label >= 0;
+      if (TeamReduce(int{found}, lockstep, shared.finders, Sum{}) == 0) break;
+      count += found;
+      must_look = found && own.label == taken.label;
+      if (must_look) summary[count] = {.score = score_of(taken.score), .label = taken.label};
     }
-    taken = TeamReduce(own, team.width, shared.best, Better{});
-    const bool found = taken.label >= 0;
-    if (TeamReduce(int{found}, lockstep, shared.finders, Sum{}) == 0) break;
-    count += found;
-    must_look = found && own.label == taken.label;
-    if (must_look) summary[count] = {.score = score_of(taken.score), .label = taken.label};
-  }
+  };
+
+  take_tokens(problem.most_plain_tokens, is_real && !softmax.IsNan(), [&] {
+    Token own = none;
+    ForOwnClasses(logits, classes, team, [&](Token token) {
+      if (improves_on(own, token)) own = token;
+    });
+    return own;
+  });
+  const Problem& afresh = ReadAfresh(problem);
+  const int most_lifted = afresh.most_tokens - afresh.most_plain_tokens;
+  take_tokens(most_lifted, count == afresh.most_plain_tokens, [&] {
+    Token own = none;
+    MIOPS_NO_UNROLL
+    for (int label = team.member; label < classes; label += team.width) {
+      const Token token{.score = Widen(logits[label]), .label = label};
+      if (improves_on(own, token) && afresh.IsLiftedByAPhrase(token, softmax.shift)) own = token;
+    }
+    return own;
+  });
   if (is_real && team.member == 0) {
     *summary = {.score = score_of(Widen(logits[problem.blank])),
                 .label = softmax.IsNan() ? kInvalidFrame : count};

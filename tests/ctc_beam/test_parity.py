@@ -24,11 +24,11 @@ def language(classes):
     return {"lm": Model(words, 3).load(vocabulary), "phrases": phrases}
 
 
-def check(logits, lengths, parts=("lm", "phrases"), **options):
+def check(logits, lengths, parts=("lm", "phrases"), tables=None, **options):
     def search(ops, logits, lengths, given):
         return ops.ctc_beam_search(logits, lengths, **given, **options)[:-1]
 
-    given = {name: language(logits.shape[-1])[name] for name in parts}
+    given = {name: (tables or language(logits.shape[-1]))[name] for name in parts}
     actual, expected = (
         run(search, logits, np.int32(lengths), given) for run in (on_kernels, in_float64)
     )
@@ -65,7 +65,7 @@ def test_sizes_around_teams_rounds_and_shared_memory(beam_size, classes, frames)
 
 @pytest.mark.boundary
 @pytest.mark.parametrize("run", [on_kernels, in_float64])
-def test_ties_go_to_staying_and_then_to_the_lower_class(run):
+def test_ties_go_to_the_unextended_and_then_to_the_lower_class(run):
     def search(ops, logits):
         return ops.ctc_beam_search(logits, blank=2, beam_size=4, nbest=4).labels
 
@@ -157,15 +157,52 @@ def test_a_row_with_more_words_than_the_cpu_remembers():
     ],
     ids=["letters", "negative weight", "pieces", "equal futures"],
 )
-def test_what_the_cpu_skips_could_not_enter_a_full_beam(classes, favoured, parts, options):
+def test_what_the_kernels_skip_could_not_enter_a_full_beam(classes, favoured, parts, options):
     logits = normal(7, (24, 25, classes), scale=1.5)
-    logits[..., favoured] += 3  # Staying is likely, so many growths are close calls.
+    logits[..., favoured] += 3  # The blank is likely, so many extensions are close calls.
     check(logits, [25] * 24, parts, **{"beam_size": 4, "nbest": 4, "unknown_score": -3} | options)
+
+
+def of_every_kind():
+    """Both cases, marks, Han that a model cuts, and the bytes of one more character."""
+    pieces = [
+        "▁",
+        "a",
+        "A",
+        "▁a",
+        "'",
+        ".",
+        "a.▁a",
+        "水",
+        "火",
+        "水火。",
+        "<0xE6>",
+        "<0xB0>",
+        "<0xB4>",
+    ]
+    vocabulary = jax_miops.Vocabulary(["<pad>", *pieces])
+    model = Model(["a", "aa", "'a", "a.", "水", "水火", "火a"], 3)
+    phrases = jax_miops.Phrases({"Aa": 3.3, "a a": 2.1, "火水": 4.2}, vocabulary)
+    return {"lm": model.load(vocabulary), "phrases": phrases}
+
+
+@pytest.mark.boundary
+@pytest.mark.parametrize("beam_size", [5, 40])
+@pytest.mark.parametrize("unknown_score", [None, -np.inf])
+def test_every_kind_of_token(beam_size, unknown_score):
+    logits = normal(8, (2, 80 // beam_size + 3, 14), scale=3)
+    options = {"beam_size": beam_size, "nbest": 2, "unknown_score": unknown_score}
+    check(logits, [logits.shape[1], 4], tables=of_every_kind(), **options)
+
+
+@pytest.mark.boundary
+def test_phrases_add_tokens_to_a_frame_that_is_full():
+    check(normal(9, (2, 6, 90), scale=2), [6, 3], beam_size=3, nbest=3, beam_threshold=5.0)
 
 
 @pytest.mark.boundary
 def test_no_table_or_state_can_crash_or_hang_the_search():
-    logits, given = normal(5, (2, 6, 9)), language(9)
+    logits, given = normal(5, (2, 6, 14)), of_every_kind()
     search = jax.jit(lambda given: jax_miops.ctc_beam_search(logits, beam_size=8, nbest=8, **given))
     given = given | {"state": search(given).state}
     arrays, tree = jax.tree.flatten(given)
