@@ -186,8 +186,10 @@ def scaling() -> Iterator[Table]:
         }
         for name, (_, lengths, _) in inputs.items()
     ]
+    repeated = ", which are 50 utterances repeated" if ROWS > 50 else ""
     note = (
-        f"{ROWS} noisy rows, at the defaults. The phrases are one to three of the model's words. "
+        f"{ROWS} noisy rows{repeated}, at the defaults. "
+        "The phrases are one to three of the model's words. "
         "A word piece's logit is its first letter's, less a random 3 to 40."
     )
     yield Table("Beam search at scale", note, table)

@@ -23,7 +23,7 @@ from jax_miops.ops.ctc_beam.tables import (
 )
 from jax_miops.text import model_naming, pieces, unknown_words, words
 from jax_miops.text.model_files import ModelFile, find_model, read_model
-from jax_miops.text.model_naming import Naming, Unit
+from jax_miops.text.model_naming import Case, Naming, Unit
 from jax_miops.text.vocabulary import Vocabulary
 
 _SPECIAL_WORDS = ("<unk>", "<s>", "</s>")
@@ -40,6 +40,7 @@ class LanguageModel(ModelTables):
 
     vocabulary: Vocabulary = dataclasses.field(metadata={"static": True})
     naming: Naming = dataclasses.field(metadata={"static": True})
+    ignored_case: Case | None = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def load(
@@ -84,7 +85,13 @@ class LanguageModel(ModelTables):
         with jax.ensure_compile_time_eval():
             arrays = jax.device_put(tables)
         options = _options_of(file, reading, spellable)
-        return cls(**arrays, vocabulary=vocabulary, options=options, naming=reading.naming)
+        return cls(
+            **arrays,
+            vocabulary=vocabulary,
+            options=options,
+            naming=reading.naming,
+            ignored_case=reading.ignored_case,
+        )
 
     @property
     def order(self) -> int:
@@ -114,15 +121,23 @@ class LanguageModel(ModelTables):
         fold = model_naming.folding(self.vocabulary, self.naming, self.options.ignores_case)
         names = model_naming.nemo_names(self.vocabulary) if self.naming == "classes" else None
 
-        def id_of(word: str) -> int:
-            if self._is_marked(word):
+        def id_of(typed: str) -> int:
+            word = fold(typed)
+            if self._is_marked(word) or self._is_in_other_case(typed):
                 return UNKNOWN
             return ngrams.id_of(_key_of(word if names is None else names.get(word, "<unk>")))
 
         # As in KenLM, only ASCII parts words. A word of the model's may hold a form feed.
-        for field in re.findall(r"[^ \t\r\n]+", fold(text)):
+        for field in re.findall(r"[^ \t\r\n]+", text):
             is_listed = id_of(field) != UNKNOWN
             yield from map(id_of, [field] if is_listed else re.findall(r"[^\f\v]+", field))
+
+    def _is_in_other_case(self, word: str) -> bool:
+        """The search ignores a case that the model does not have, and KenLM does not."""
+        has_case = word.lower() != word.upper()
+        return (
+            bool(self.ignored_case and has_case) and model_naming.case_of(word) != self.ignored_case
+        )
 
     def _is_marked(self, word: str) -> bool:
         if self.options.counts_tokens:
@@ -141,8 +156,8 @@ class _Reading:
         _check_encoding(text, self.vocabulary)
         self.first_words = [word[:20] for word in text[:1000].split("\0", 8)[:-1]]
         self.naming = model_naming.naming_of(text, self.vocabulary, self.unit)
-        self.ignores_case = model_naming.ignores_case(text, self.vocabulary, self.naming)
-        self.fold = model_naming.folding(self.vocabulary, self.naming, self.ignores_case)
+        self.ignored_case = model_naming.ignored_case(text, self.vocabulary, self.naming)
+        self.fold = model_naming.folding(self.vocabulary, self.naming, bool(self.ignored_case))
         return _utf8(self.fold(text))
 
 
@@ -237,7 +252,7 @@ def _options_of(file: ModelFile, reading: _Reading, spellable: int) -> ModelOpti
         begin=begin,
         end=end,
         stand_in=stand_in,
-        ignores_case=reading.ignores_case,
+        ignores_case=bool(reading.ignored_case),
         cuts=0 if counts_tokens else pieces.most_cuts(reading.vocabulary),
         log_unknown_rate=float(np.float32(log_rate)),
         phrase_word_score=unknown_words.PHRASE_WORD_SCORE,

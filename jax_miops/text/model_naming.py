@@ -9,6 +9,7 @@ from jax_miops.text.vocabulary import Vocabulary
 
 Unit = Literal["word", "token"]
 # A model lists words, or tokens by their names, or tokens by their classes as NeMo's do.
+Case = Literal["lower", "upper"]
 Naming = Literal["words", "tokens", "classes"]
 
 _NEMO_OFFSET = 100  # NeMo names class i by the character 100 + i.
@@ -35,12 +36,17 @@ def naming_of(words: str, vocabulary: Vocabulary, unit: Unit | None) -> Naming:
     return "tokens" if likely == "words" else likely
 
 
-def ignores_case(words: str, vocabulary: Vocabulary, naming: Naming) -> bool:
-    """Whether the vocabulary has both cases and the model one, such words as `<UNK>` aside."""
+def ignored_case(words: str, vocabulary: Vocabulary, naming: Naming) -> Case | None:
+    """The model's case, if it has only one and the vocabulary has both."""
     if naming == "classes" or not vocabulary.alphabet.has_both_cases:
-        return False
+        return None
+    return case_of(words)
+
+
+def case_of(words: str) -> Case | None:
+    """The case of all their letters, such words as `<UNK>` aside."""
     letters = _SPECIAL.sub("", words).replace("ß", "")  # It is written among capitals too.
-    return letters.islower() or letters.isupper()
+    return "lower" if letters.islower() else "upper" if letters.isupper() else None
 
 
 def folding(vocabulary: Vocabulary, naming: Naming, is_caseless: bool) -> Callable[[str], str]:

@@ -6,7 +6,7 @@ import unicodedata
 
 import pytest
 
-from jax_miops import Vocabulary
+from jax_miops import Vocabulary, ctc_beam_search
 from text.kenlm_writer import SECOND_COPY, TYPES, kenlm_binary
 from text.ngram_models import (
     LOWER,
@@ -17,6 +17,7 @@ from text.ngram_models import (
     random_model,
     unigram_model,
 )
+from text.spoken import heard
 
 pytestmark = pytest.mark.boundary
 
@@ -105,7 +106,8 @@ def test_a_model_of_one_case_scores_any(tmp_path, words, ignores_case):
     model = MARKS | unigram_model(dict.fromkeys(words, -2))
     lm = load(tmp_path, model, BOTH_CASES)
     assert lm.options.ignores_case == ignores_case
-    assert log10_score(lm, "Go on") == (-4.5 if ignores_case else -102.5)
+    found = ctc_beam_search(heard("Go on", BOTH_CASES, lead=200), lm=lm, unknown_score=0.0)
+    assert found.lm_scores[0] / math.log(10) == pytest.approx(-4.5 if ignores_case else -102.5)
     assert not load(tmp_path, model, UPPER).options.ignores_case
 
 

@@ -13,8 +13,7 @@ import pytest
 from jax_miops import LanguageModel, Vocabulary
 from text.ngram_models import RESAVED, load
 
-# Only tokens of one letter show a case, so this folds nothing, like KenLM.
-NO_CASE = Vocabulary(["<pad>", "|", *(letter * 2 for letter in string.ascii_letters)])
+BOTH_CASES = Vocabulary(["<pad>", "|", *string.ascii_letters])
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +39,7 @@ def check(lm, case):
 def test_as_published(cases):
     assert {case["format"] for _, case in cases} == {"arpa", "kenlm_probing", "kenlm_trie"}
     for path, case in cases:
-        check(LanguageModel.load(path, NO_CASE), case)
+        check(LanguageModel.load(path, BOTH_CASES), case)
 
 
 @pytest.mark.parametrize("way", RESAVED)
@@ -48,4 +47,4 @@ def test_saved_in_other_ways(cases, tmp_path, way):
     for path, case in cases:
         if case["format"] == "arpa":
             data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-            check(load(tmp_path, RESAVED[way](data.decode()), NO_CASE), case)
+            check(load(tmp_path, RESAVED[way](data.decode()), BOTH_CASES), case)
