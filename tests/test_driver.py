@@ -1,15 +1,15 @@
+import importlib.metadata
 import itertools
 import json
 import os
 import re
 import shlex
-import tomllib
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import ROOT, python, vectors
+from harness import python, vectors
 
 import jax_miops
 from jax_miops.driver.main import parse
@@ -227,8 +227,7 @@ def test_help_starts_no_backend():
 
 
 def test_the_version_is_that_of_the_project(command):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert command("--version") == f"jax-miops {project['version']}\n"
+    assert command("--version") == f"jax-miops {importlib.metadata.version('jax_miops')}\n"
 
 
 def test_the_module_exits_with_the_status():

@@ -112,6 +112,12 @@ def test_a_pickled_vocabulary_keeps_its_tokenizer():
     assert vocabulary.encode("abc")[0].tolist() == [1, 2, 6]  # The longest match is "ab", "c".
 
 
+def test_a_pickled_transcript():
+    transcript = unpickled("transcript", 3)
+    assert type(transcript) is jax_miops.Transcript
+    assert transcript._asdict() == {"text": "AB", "words": [("AB", 1, 3, 0.5)], "score": -0.25}
+
+
 @pytest.mark.parametrize("api", ["linen", "nnx"])
 def test_pickled_layers(api, request):
     key, x = jax.random.key(0), np.ones((2, 9), np.float32)
