@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_miops._core import arguments as common
-from jax_miops._core.types import AnyArray, Shape
+from jax_miops._core.types import AnyArray, Shape, Shaped
 
 MAX_LABELS = 2**16
 MAX_FRAMES = 2**20
@@ -34,13 +34,17 @@ def parse_logits(logits: object, blank: object, time_major: object = False) -> t
         raise ValueError(f"time-major logits must have shape [T, B, C], got {logits.shape}")
     if logits.ndim < 2:
         raise ValueError(f"logits must have shape [*batch, T, C], got {logits.shape}")
-    _check_limit("logits", logits.shape[0 if time_major else -2], MAX_FRAMES, "frames")
-    _check_limit("logits", logits.shape[-1], MAX_CLASSES, "classes")
+    check_limits(logits.shape[0 if time_major else -2], logits.shape[-1])
     return logits, common.as_index("blank", blank, logits.shape[-1], "classes")
 
 
+def check_limits(frames: int, classes: int) -> None:
+    _check_limit("logits", frames, MAX_FRAMES, "frames")
+    _check_limit("logits", classes, MAX_CLASSES, "classes")
+
+
 def parse_batch(
-    logits: AnyArray,
+    logits: Shaped,
     labels: object,
     input_lengths: object,
     label_lengths: object,

@@ -55,10 +55,10 @@ struct RunningSoftmax {
     return {.shift = top, .log2_sum = Log1p(beside_best) * static_cast<Real>(kLog2E)};
   }
 
- private:
-  template <class T, int kPacks>
-  MIOPS_DEVICE void Add(const Round<T, kPacks>& round) {
-    constexpr int kSize = Round<T, kPacks>::Size();
+  // In place of Scan, for a kernel that reads its own way: takes in a Round, or anything like one.
+  template <class Scores>
+  MIOPS_DEVICE void Add(const Scores& round) {
+    constexpr int kSize = Scores::Size();
     const Real old_top = top;
     MIOPS_UNROLL
     for (int i = 0; i < kSize; ++i) top = ::fmax(top, round.Score(i));

@@ -15,6 +15,7 @@ from jax_miops._core.implementation import (
 from jax_miops._core.mesh import run_on_mesh, spec_of
 from jax_miops._sequence import arguments
 from jax_miops._sequence.arguments import Batch
+from jax_miops._sequence.invalid import nan_unless_zero
 from jax_miops._sequence.lattice import Lattice, shift
 from jax_miops.ops.ctc.arguments import LossOptions
 
@@ -60,7 +61,7 @@ def loss(batch: Batch, options: LossOptions) -> jax.Array:
         value = jnp.where(value > -_IMPOSSIBLE / 2, infeasible_loss, value)
         # An invalid row's gradient is NaN on its real frames, unless its cotangent is 0.
         touched = jnp.where(lattice.is_real[:, None] & lattice.is_invalid, logits, 0).sum()
-        return jnp.where(lattice.is_invalid, jnp.nan + _nan_unless_zero(touched), value)
+        return jnp.where(lattice.is_invalid, jnp.nan + nan_unless_zero(touched), value)
 
     return over_leading_axes(of_row, batch.labels.ndim - 1)(batch)
 
@@ -86,13 +87,3 @@ def _log_likelihood(logits: jax.Array, lattice: Lattice, apply_softmax: bool) ->
     start = jnp.full_like(lattice.classes, _IMPOSSIBLE, logits.dtype).at[0].set(0)
     alpha, _ = jax.lax.scan(step, start, (scores, lattice.is_real))
     return jax.nn.logsumexp(jnp.stack([alpha, shift(alpha, 1, _IMPOSSIBLE)])[:, lattice.last])
-
-
-def _nan_unless_zero(value: jax.Array) -> jax.Array:
-    """Treated as linear, so it does the same to a cotangent, which no product with NaN can.
-
-    A `custom_vjp` could too, but would rule out `jax.jvp`.
-    """
-    return jax.lax.custom_linear_solve(
-        lambda x: x, value, lambda _, x: jnp.where(x == 0, x, jnp.nan), symmetric=True
-    )
