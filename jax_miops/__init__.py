@@ -14,6 +14,12 @@ from jax_miops.ops.ctc_beam import Hypotheses, ctc_beam_search
 from jax_miops.ops.ctc_greedy import Decoding, ctc_greedy_decode
 from jax_miops.ops.dropout import dropout, dropout_mask, masked_dropout
 from jax_miops.ops.soft_margin import soft_margin_loss
+from jax_miops.ops.transducer import (
+    TransducerAlignment,
+    transducer_align,
+    transducer_joint_loss,
+    transducer_loss,
+)
 from jax_miops.text.decoder import Decoder, Stream, Transcript
 from jax_miops.text.language_model import LanguageModel
 from jax_miops.text.phrases import Phrases
@@ -32,6 +38,7 @@ __all__ = [
     "Span",
     "Stream",
     "Transcript",
+    "TransducerAlignment",
     "Vocabulary",
     "Word",
     "align_transcript",
@@ -48,4 +55,7 @@ __all__ = [
     "masked_dropout",
     "reference",
     "soft_margin_loss",
+    "transducer_align",
+    "transducer_joint_loss",
+    "transducer_loss",
 ]

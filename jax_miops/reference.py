@@ -16,12 +16,19 @@ from jax_miops.ops.ctc_greedy.reference import ctc_greedy_decode
 from jax_miops.ops.ctc_greedy.results import Decoding
 from jax_miops.ops.dropout.reference import dropout, dropout_mask, masked_dropout
 from jax_miops.ops.soft_margin.reference import soft_margin_loss
+from jax_miops.ops.transducer.reference import (
+    transducer_align,
+    transducer_joint_loss,
+    transducer_loss,
+)
+from jax_miops.ops.transducer.results import TransducerAlignment
 
 __all__ = [
     "Alignment",
     "Decoding",
     "Hypotheses",
     "Span",
+    "TransducerAlignment",
     "cat",
     "ctc_align",
     "ctc_beam_search",
@@ -32,6 +39,9 @@ __all__ = [
     "dropout_mask",
     "masked_dropout",
     "soft_margin_loss",
+    "transducer_align",
+    "transducer_joint_loss",
+    "transducer_loss",
 ]
 
 # Stored pickles look for the names above in these submodules.

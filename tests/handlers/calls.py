@@ -96,6 +96,13 @@ def _ctc_in_both_modes(logits, labels, time_major=False):
     return jax.grad(loss)(logits), jax.jvp(loss, (logits,), (logits,))
 
 
+def _tdt_with_and_without_gradient(logits):
+    def loss(logits):
+        return jax_miops.transducer_loss(logits, [1, 2], durations=(0, 1, 2))
+
+    return loss(logits), jax.grad(loss)(logits)
+
+
 def _masked_one_pass(x):
     return jax.value_and_grad(jax_miops.soft_margin_loss)(x, 1, where=x > 0)
 
@@ -113,6 +120,7 @@ def _other_forms():
         ("soft_margin", jax_miops.soft_margin_loss, (X, X)),
         ("soft_margin", jax.grad(jax_miops.soft_margin_loss), (X, X)),
         ("soft_margin", _masked_one_pass, (X,)),
+        ("transducer", _tdt_with_and_without_gradient, (X[:, :3],)),
     ]
 
 
