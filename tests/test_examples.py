@@ -20,6 +20,12 @@ def test_the_ocr_model_learns_to_read(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_transducer_learns_to_read():
+    printed = python(EXAMPLES / "train_transducer.py", "--steps=600").stdout
+    assert float(re.fullmatch(r"Character error rate: (.*)%", printed.splitlines()[-1])[1]) < 6
+
+
+@pytest.mark.slow
 def test_two_processes_follow_the_loss_curve_of_one():
     def curve(*flags):
         script = EXAMPLES / "train_sharded.py"
