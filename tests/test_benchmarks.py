@@ -14,6 +14,7 @@ SHRUNK = """
 import sys
 sys.path.insert(0, sys.argv.pop(1))
 import beam, beam_peers, cat, ctc, elementwise, encoder, measure, run, shapes, transcripts
+import transducer
 
 tiny = ctc.SHAPES["tiny"]
 measure.SECONDS = 0
@@ -30,6 +31,9 @@ beam.ROWS, beam.ROUNDS = 2, 1
 for settings in beam.OUR_SETTINGS, beam_peers.PYCTCDECODE_SETTINGS, beam_peers.FLASHLIGHT_SETTINGS:
     del settings[1:]
 transcripts.SEEDS, transcripts.HOURS = [0], (0.02,)
+transducer.SHAPES, transducer.JOINT_NAMES = {"tiny": (2, 5, 3, 6)}, ["tiny"]
+transducer.TDT_SHAPES, transducer.DTYPES = [(2, 5, 1, 8)], ["float32"]
+transducer.SCALED_SHAPE, transducer.HIDDEN, transducer.CHUNK_FRAMES = (1, 2, 1, 3), 4, (2,)
 sys.argv += run.SECTIONS
 run.main()
 """
