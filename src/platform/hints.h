@@ -76,4 +76,11 @@ MIOPS_DEVICE void SchedulingFence() {
 #endif
 }
 
+// Starts to bring an address of global memory into the L2 cache. Most of AMD's chips cannot.
+MIOPS_DEVICE void Prefetch([[maybe_unused]] const void* address) {
+#if defined(__CUDA_ARCH__)
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 }  // namespace miops

@@ -11,7 +11,6 @@ namespace emulator {
 
 constexpr size_t kSharedLimit = 64 << 10;  // AMD's.
 constexpr unsigned kThreadLimit = 1024;
-constexpr int kMultiprocessors = 6;  // As in an integrated GPU.
 
 // Runs `kernel` for each thread of a grid. Only one grid may run at a time.
 hipError_t Run(unsigned blocks, unsigned threads, size_t dynamic_shared_bytes,
@@ -19,6 +18,12 @@ hipError_t Run(unsigned blocks, unsigned threads, size_t dynamic_shared_bytes,
 
 // Run the last block and the last wave first. A missing barrier shows in one order or the other.
 extern bool run_in_reverse;
+
+// If it is not 0, blocks that wait for each other take turns at random.
+extern unsigned schedule_seed;
+
+// Each holds one block. The chip reports them all, although other work may fill some.
+extern int multiprocessors, busy_multiprocessors;
 
 // 0, or 1 for a GPU that the module has no code for.
 extern int current_gpu;

@@ -89,6 +89,11 @@ NB_MODULE(_cpu, module) {
     emulator::run_in_reverse = reverse;
     misalign = shifted;
   });
+  module.def("schedule", [](int multiprocessors, int busy, unsigned seed) {
+    emulator::multiprocessors = multiprocessors;
+    emulator::busy_multiprocessors = busy;
+    emulator::schedule_seed = seed;
+  });
   module.def("use_gpu", [](int gpu) { emulator::current_gpu = gpu; });
   module.def("kernel_queries", [] { return emulator::kernel_queries; });
   module.def("last_error", [] {

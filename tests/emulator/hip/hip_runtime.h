@@ -15,6 +15,7 @@
 #define MIOPS_DYNAMIC_SHARED(Type, name) \
   Type* const name = static_cast<Type*>(emulator::DynamicSharedMemory())
 #define MIOPS_KERNEL_ADDRESS(kernel) &emulator::kernel_of<kernel>
+#define MIOPS_MOST_POLLS 1000
 #define MIOPS_ARCHITECTURES emulator::built_architecture
 
 struct dim3 {
@@ -38,6 +39,8 @@ extern const int wave_width;
 extern const char* const built_architecture;
 
 void Barrier(const char* file, int line);
+void Poll();
+void MultiplyTiles(float (&c)[4], uint4 a, uint2 b);  // See platform/matrix.h.
 void* SharedMemory(const void* site, size_t bytes);
 void* DynamicSharedMemory();
 
@@ -96,6 +99,7 @@ inline const char* hipGetErrorString(hipError_t error) { return error; }
 int __shfl_up(int value, unsigned distance);
 int __shfl_xor(int value, int mask);
 int __builtin_amdgcn_readfirstlane(int value);
+inline void __builtin_amdgcn_s_sleep(int) { emulator::Poll(); }
 
 template <class T>
 T atomicAdd(T* address, T value) {
