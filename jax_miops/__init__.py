@@ -13,6 +13,7 @@ from jax_miops.ops.ctc_align import Alignment, Span, ctc_align, ctc_spans
 from jax_miops.ops.ctc_beam import Hypotheses, ctc_beam_search
 from jax_miops.ops.ctc_greedy import Decoding, ctc_greedy_decode
 from jax_miops.ops.dropout import dropout, dropout_mask, masked_dropout
+from jax_miops.ops.recurrent import gru, lstm
 from jax_miops.ops.soft_margin import soft_margin_loss
 from jax_miops.ops.transducer import (
     TransducerAlignment,
@@ -51,7 +52,9 @@ __all__ = [
     "dropout",
     "dropout_mask",
     "export_checks",
+    "gru",
     "kernel_platforms",
+    "lstm",
     "masked_dropout",
     "reference",
     "soft_margin_loss",

@@ -15,6 +15,7 @@ from jax_miops.ops.ctc_beam.results import Hypotheses
 from jax_miops.ops.ctc_greedy.reference import ctc_greedy_decode
 from jax_miops.ops.ctc_greedy.results import Decoding
 from jax_miops.ops.dropout.reference import dropout, dropout_mask, masked_dropout
+from jax_miops.ops.recurrent.reference import gru, lstm
 from jax_miops.ops.soft_margin.reference import soft_margin_loss
 from jax_miops.ops.transducer.reference import (
     transducer_align,
@@ -37,6 +38,8 @@ __all__ = [
     "ctc_spans",
     "dropout",
     "dropout_mask",
+    "gru",
+    "lstm",
     "masked_dropout",
     "soft_margin_loss",
     "transducer_align",

@@ -74,14 +74,16 @@ def parse_batch(
     return Batch._make([logits, _to_int32(labels), input_lengths, label_lengths])
 
 
-def parse_lengths(name: str, lengths: object, rows: Shape, full: int) -> AnyArray:
+def parse_lengths(
+    name: str, lengths: object, rows: Shape, full: int, of: str = "the logits'"
+) -> AnyArray:
     """Returns int32 lengths with a unit axis at the end."""
     if lengths is None:
         is_symbolic = any(map(jax.export.is_symbolic_dim, (*rows, full)))
         return (jnp if is_symbolic else np).full((*rows, 1), full, np.int32)
     lengths = _as_integers(name, lengths)
     if lengths.shape != rows:
-        raise ValueError(f"{name} must have the logits' batch shape {rows}, got {lengths.shape}")
+        raise ValueError(f"{name} must have {of} batch shape {rows}, got {lengths.shape}")
     if common.is_readable(lengths) and not jax.export.is_symbolic_dim(full):
         lengths = np.asarray(lengths)
         is_wrong = (lengths < 0) | (lengths > full)

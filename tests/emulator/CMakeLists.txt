@@ -97,9 +97,13 @@ add_stand_in(sanitized_wave64 ${sanitize})
 add_files(sanitized_wave64 checked_gpu ${MIOPS_GPU_SOURCES})
 add_host(sanitized_wave64 64 checked ${MIOPS_COMMON_SOURCES} ${MIOPS_HOST_SOURCES})
 
-# A module that has only soft margin. Its sums are compiled, with the options in ARGN, against a
+# A module that has only one op. One of its files is compiled, with the options in ARGN, against a
 # copy of a header in which `right` has become `wrong`.
-function(plant module header right wrong)
+function(plant module file header right wrong)
+  cmake_path(GET file PARENT_PATH op)
+  if(NOT op IN_LIST MIOPS_BUILT_OPS)
+    return()
+  endif()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${MIOPS_SRC}/${header})
   file(READ ${MIOPS_SRC}/${header} text)
   string(REPLACE "${right}" "${wrong}" planted "${text}")
@@ -111,16 +115,18 @@ function(plant module header right wrong)
   file(CONFIGURE OUTPUT ${${module}_headers}/${header} CONTENT "${planted}" @ONLY)
 
   add_stand_in(${module} ${ARGN})
-  add_files(${module} ${module} ${MIOPS_SRC}/soft_margin/sums.hip)
-  add_files(${module} lanes64 ${MIOPS_SRC}/soft_margin/kernels.hip ${MIOPS_SRC}/platform/device.hip)
-  list(FILTER MIOPS_COMMON_SOURCES INCLUDE REGEX "/(platform|elementwise|soft_margin)/[^/]+$")
+  add_files(${module} ${module} ${MIOPS_SRC}/${file})
+  list(FILTER MIOPS_GPU_SOURCES INCLUDE REGEX "/(platform|${op})/[^/]+$")
+  list(REMOVE_ITEM MIOPS_GPU_SOURCES ${MIOPS_SRC}/${file})
+  add_files(${module} lanes64 ${MIOPS_GPU_SOURCES})
+  list(FILTER MIOPS_COMMON_SOURCES INCLUDE REGEX "/(platform|elementwise|${op})/[^/]+$")
   add_host(${module} 64 plain ${MIOPS_COMMON_SOURCES})
 endfunction()
 
-if(NOT soft_margin IN_LIST MIOPS_BUILT_OPS)
-  return()
-endif()
-plant(planted_32_lanes platform/wave.h "mask < kWave" "mask < 32")
-plant(planted_no_barrier platform/wave.h "__syncthreads();\n  const T* team" "const T* team")
-plant(planted_overrun platform/pack.h "i < end) value" "i <= end) value"
+plant(planted_32_lanes soft_margin/sums.hip platform/wave.h "mask < kWave" "mask < 32")
+plant(planted_no_barrier soft_margin/sums.hip platform/wave.h
+  "__syncthreads();\n  const T* team" "const T* team")
+plant(planted_overrun soft_margin/sums.hip platform/pack.h "i < end) value" "i <= end) value"
   -fsanitize=address --param=asan-stack=0)
+# With one slot, a block overwrites a message that another has yet to read.
+plant(planted_lost_update recurrent/team_forward.hip recurrent/ring.h "kRingSlots = 2" "kRingSlots = 1")
