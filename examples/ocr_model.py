@@ -1,4 +1,4 @@
-"""A small reader of digit lines, which uses all four ops."""
+"""A small reader of digit lines, with convolutions, a two-way LSTM, dropout and two losses."""
 
 import flax.linen as nn
 import jax
@@ -8,7 +8,7 @@ from digit_lines import BLANK, WIDTH, Lines
 from flax.training.train_state import TrainState
 
 import jax_miops
-from jax_miops.linen import Dropout
+from jax_miops.linen import RNN, Bidirectional, Dropout
 
 
 class Reader(nn.Module):
@@ -21,7 +21,8 @@ class Reader(nn.Module):
         dropout = Dropout(0.1, deterministic=not training)
         strokes = nn.relu(nn.Conv(48, (3,))(columns))
         shapes = nn.relu(nn.Conv(64, (5,))(dropout(strokes)))
-        context = nn.relu(nn.Conv(64, (3,))(dropout(shapes)))
+        lstm = Bidirectional(RNN(nn.OptimizedLSTMCell(32)), RNN(nn.OptimizedLSTMCell(32)))
+        context = lstm(dropout(shapes), seq_lengths=widths)
         features = dropout(jax_miops.cat([shapes, context], axis=-1))
         is_real = jnp.arange(WIDTH) < widths[:, None]
         has_zero = nn.Dense(1)(features)[..., 0].max(-1, where=is_real, initial=-jnp.inf)

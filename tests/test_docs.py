@@ -15,7 +15,9 @@ PUBLIC += [
     "Vocabulary",
     "optax.ctc_loss",
     "linen.Dropout",
+    "linen.RNN",
     "nnx.Dropout",
+    "nnx.RNN",
     "keras.ctc_loss",
     "keras.CTC",
 ]
