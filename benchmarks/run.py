@@ -34,6 +34,10 @@ SECTIONS = {
     "transducer-tdt": ("transducer", "durations", False),
     "transducer-joint": ("transducer", "joint", False),
     "transducer-scaling": ("transducer", "scaling", False),
+    "recurrent": ("recurrent", "speed", False),
+    "recurrent-sweep": ("recurrent", "sweep", True),
+    "recurrent-accuracy": ("recurrent", "accuracy", False),
+    "recurrent-models": ("recurrent_models", "steps", False),
     "dropout": ("elementwise", "dropout", True),
     "dropout-rows": ("elementwise", "dropout_of_short_rows", True),
     "encoder": ("encoder", "step", False),
@@ -67,7 +71,7 @@ def main() -> None:
         parser.error(f"unknown section {unknown.pop()}")
     print(header())
     for name in options.sections or [n for n, (*_, on_cpu) in SECTIONS.items() if ON_GPU or on_cpu]:
-        if name == "encoder" and not (peer("flax") and peer("optax")):
+        if name.startswith(("encoder", "recurrent")) and not (peer("flax") and peer("optax")):
             continue
         module, function, _ = SECTIONS[name]
         for table in getattr(importlib.import_module(module), function)():

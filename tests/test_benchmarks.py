@@ -15,6 +15,7 @@ import sys
 sys.path.insert(0, sys.argv.pop(1))
 import beam, beam_peers, cat, ctc, elementwise, encoder, measure, run, shapes, transcripts
 import transducer
+import recurrent, recurrent_models, recurrent_peers
 
 tiny = ctc.SHAPES["tiny"]
 measure.SECONDS = 0
@@ -34,6 +35,10 @@ transcripts.SEEDS, transcripts.HOURS = [0], (0.02,)
 transducer.SHAPES, transducer.JOINT_NAMES = {"tiny": (2, 5, 3, 6)}, ["tiny"]
 transducer.TDT_SHAPES, transducer.DTYPES = [(2, 5, 1, 8)], ["float32"]
 transducer.SCALED_SHAPE, transducer.HIDDEN, transducer.CHUNK_FRAMES = (1, 2, 1, 3), 4, (2,)
+recurrent.SHAPES = recurrent.SWEEP = recurrent.ACCURACY_SHAPES = [recurrent.Shape(2, 2, 2, 2, 1)]
+recurrent.CELLS, recurrent.DTYPES, recurrent_peers.ROUND_SECONDS = ["lstm"], ["float32"], 0
+crnn = recurrent_models.MODELS["CRNN"]._replace(inputs=(2, 8, 2), layers=1, width=2, labels=2)
+recurrent_models.MODELS = {"CRNN": crnn._replace(convolutions=crnn.convolutions[:1])}
 sys.argv += run.SECTIONS
 run.main()
 """
