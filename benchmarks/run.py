@@ -53,13 +53,17 @@ SECTIONS = {
 
 def header() -> str:
     machine = jax.devices()[0].device_kind if ON_GPU else f"{os.cpu_count()} CPU cores"
-    names = ["jax", *filter(peer, ("optax", "flax", "torch"))]
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in names)
     return (
-        f"# Results on {machine}\n\n`python benchmarks/run.py` wrote this page, with {versions}.\n"
+        f"# Results on {machine}\n\n`python benchmarks/run.py` wrote this page.\n"
         f"Times are {'device' if ON_GPU else 'wall'} microseconds unless said. "
         "[Benchmarks](benchmarks.md) has the method.\n"
     )
+
+
+def versions() -> str:
+    """Each table names them, since tables are renewed one at a time."""
+    names = ["jax", *filter(peer, ("optax", "flax", "torch"))]
+    return f"({', '.join(f'{name} {importlib.metadata.version(name)}' for name in names)})"
 
 
 def main() -> None:
@@ -74,8 +78,8 @@ def main() -> None:
         if name.startswith(("encoder", "recurrent")) and not (peer("flax") and peer("optax")):
             continue
         module, function, _ = SECTIONS[name]
-        for table in getattr(importlib.import_module(module), function)():
-            print(text := report.render(*table), flush=True)
+        for title, note, rows in getattr(importlib.import_module(module), function)():
+            print(text := report.render(title, f"{note} {versions()}", rows), flush=True)
             if options.page:
                 report.update(options.page, header(), text)
                 summary.write(options.page)

@@ -14,7 +14,7 @@ SHRUNK = """
 import sys
 sys.path.insert(0, sys.argv.pop(1))
 import beam, beam_peers, cat, ctc, elementwise, encoder, measure, run, shapes, transcripts
-import transducer
+import decoder, transducer
 import recurrent, recurrent_models, recurrent_peers
 
 tiny = ctc.SHAPES["tiny"]
@@ -29,6 +29,7 @@ cat.CASES = 2 * [("small", (5, None), [3, 1])]
 cat.MODEL_SHAPES, cat.OPERAND_COUNTS = cat.CASES[:1], [3]
 encoder.SHAPE, encoder.WIDTH, encoder.LAYERS = tiny._replace(rows=32), 16, 1
 beam.ROWS, beam.ROUNDS = 2, 1
+decoder.KINDS, decoder.WIDE, decoder.STREAM_SECONDS = ["clean"], {}, 20
 for settings in beam.OUR_SETTINGS, beam_peers.PYCTCDECODE_SETTINGS, beam_peers.FLASHLIGHT_SETTINGS:
     del settings[1:]
 transcripts.SEEDS, transcripts.HOURS = [0], (0.02,)

@@ -239,3 +239,10 @@ def test_what_only_looks_like_a_stamp_or_a_speaker_is_spoken():
 
 def one_hot(path, vocabulary):
     return 14 * np.eye(len(vocabulary), dtype=np.float32)[path]
+
+
+def test_a_subtitles_markup_is_not_spelt():
+    transcript = "<i>the naive</i> <b>cafe</b> isn't <U>open</U> today"
+    words = align_transcript(LOGITS, transcript, LETTERS)
+    assert ([word.text for word in words], spans_of(words)) == (transcript.split(), SPANS)
+    assert min(word.score for word in words) > 0.99

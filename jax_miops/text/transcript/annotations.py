@@ -16,6 +16,8 @@ _TIME = r"\d{1,3}(?::\d\d){1,2}(?:[.,]\d{1,3})?"
 _BRACKETED = re.compile(rf"\[[^\[\]\n]{{1,60}}\]|[(<]{_TIME}(?: ?[-\u2013] ?{_TIME})?[)>]")
 # A subtitle's times, and the number above them.
 _CUE = re.compile(rf"(?:^\d+\s*\n)?{_TIME} *--> *{_TIME}", re.MULTILINE)
+# As subtitles set words in italics, bold or colour.
+_MARKUP = re.compile(r"</?(?:[biu]|font(?: [^<>\n]{1,60})?)>", re.IGNORECASE)
 # A line's first word, or the last after a name, as in "Ann Lee  0:49".
 _BARE_TIME = re.compile(
     rf"^[ \t]*(?:{_TIME}(?=\s|$)|(?P<name>(?:\w[\w.'-]* +){{1,3}}){_TIME}(?=[ \t\r]*$))",
@@ -36,7 +38,7 @@ def find_annotations(text: str) -> Iterator[tuple[int, int]]:
         if _is_name(found["name"]):
             yield found.span()
             yield found.span("name")
-    for pattern in _BRACKETED, _CUE:
+    for pattern in _BRACKETED, _CUE, _MARKUP:
         yield from (found.span() for found in pattern.finditer(text))
     # "10:30" can also be said, and wrapping can put it first. Stamps come in series, or alone.
     times = [
