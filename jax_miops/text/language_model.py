@@ -253,7 +253,7 @@ def _options_of(file: ModelFile, reading: _Reading, spellable: int) -> ModelOpti
         end=end,
         stand_in=stand_in,
         ignores_case=bool(reading.ignored_case),
-        cuts=0 if counts_tokens else pieces.most_cuts(reading.vocabulary),
+        cuts=0 if counts_tokens else pieces.most_cuts(reading.vocabulary, file.words),
         log_unknown_rate=float(np.float32(log_rate)),
         phrase_word_score=unknown_words.PHRASE_WORD_SCORE,
     )

@@ -53,10 +53,14 @@ def spelling_of(text: str, vocabulary: Vocabulary, *, cased: bool) -> bytes:
     return b"\xff" * (text in vocabulary.markers) + form.encode(errors="surrogateescape")
 
 
-def most_cuts(vocabulary: Vocabulary) -> int:
-    """In how many places in one token a search with a model of words tries to end a word."""
+def most_cuts(vocabulary: Vocabulary, model_words: bytes) -> int:
+    """In how many places in one token a search with a model of these words tries to end one."""
     pieces, _ = _plain_table(vocabulary)
     if vocabulary.delimiter is None or not (pieces["flags"] & tables.UNSPACED).any():
+        return 0
+    # Cuts slow the search, and a vocabulary of many scripts often has a model of a spaced one.
+    characters = set() if model_words.isascii() else set(model_words.decode(errors="replace"))
+    if _has_spaces(vocabulary) and not any(map(words.is_unspaced, characters)):
         return 0
     return min(int(pieces["cuts"].max()), tables.MAX_CUTS)
 

@@ -93,6 +93,10 @@ def test_chinese_words_and_hot_words_count(model_of, vocabulary):
     assert text_of(logits, vocabulary, ["张三"], lm=lm) == "今天张三去"
 
 
+def test_a_model_of_spaced_words_needs_no_cuts(model_of):
+    assert [model_of(words, BYTES).options.cuts for words in ("a é", "a 水")] == [0, 1]
+
+
 def test_a_token_of_many_words_is_cut_throughout(model_of):
     vocabulary = Vocabulary(["_", "我", "我们今天去北京"])
     lm = model_of("我 我们 今天 去 北京", vocabulary)
