@@ -21,7 +21,7 @@ _STEP = 1 / 256
 
 def log_unknown_rate(words: int) -> float:
     """The share of running words that a lexicon of this size lacks. It falls as in Heaps's law."""
-    return _rounded(np.log(min(0.5, max(words, 1) ** -0.9))).item()
+    return _rounded(np.log(min(0.5, 2 * max(words, 1) ** -0.9))).item()
 
 
 def sample_of(words: bytes) -> str:

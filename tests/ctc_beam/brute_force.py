@@ -64,7 +64,7 @@ class Model:
         return total
 
     def log_rate(self, known):
-        return rounded(math.log(min(0.5, 1 / known**0.9)))
+        return rounded(math.log(min(0.5, 2 / known**0.9)))
 
     def spelling(self, word, alphabet):
         """Half a Witten-Bell trigram of the model's letters, and half a uniform distribution."""
