@@ -17,6 +17,8 @@ from jax_miops.driver import check, training_step, verify
 @pytest.mark.parity
 @pytest.mark.waves
 @pytest.mark.boundary
+@pytest.mark.slow
+@pytest.mark.every_jax
 def test_check_passes_and_reaches_every_kernel_variant(command):
     before = CPU_MODULE.kernel_runs() if IS_STAND_IN else {}
     printed = command("check")

@@ -48,6 +48,8 @@ def in_every_mode(op, ops, inputs, directions):
 
 
 @every_op
+@pytest.mark.slow
+@pytest.mark.every_jax
 def test_every_mode_agrees_with_the_reference(op):
     _, inputs = op.of_moving(jax_miops, op.arguments)
     actual, expected = (

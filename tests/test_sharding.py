@@ -207,6 +207,8 @@ def test_an_axis_that_a_kernel_needs_whole_is_gathered(name, kind):
 @pytest.mark.parametrize(
     ("rows", "spec"), [(7, P("a")), (5, P(("a", "b"))), (3, P("b", "a"))], ids=str
 )
+@pytest.mark.slow
+@pytest.mark.every_jax
 def test_uneven_shards(name, rows, spec):
     op, mesh = OPS[name], mesh_of("auto")
     arguments = (*(array[:rows] for array in (X, *op.batched)), *op.shared)

@@ -91,6 +91,8 @@ def test_several_threads(op):
     jax.tree.map(assert_same_bits, results, [jax.device_get(step(*each)) for each in inputs])
 
 
+@pytest.mark.slow
+@pytest.mark.every_jax
 def test_second_derivatives_match_finite_differences(op, x64):
     function, inputs = op.of_moving(jax_miops, op.arguments)
     inputs = [each.astype(np.float64) for each in inputs]

@@ -126,6 +126,7 @@ def test_either_unicode_form_is_the_same_word(model_of, tokens, form):
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.slow
 def test_a_phrase_matches_wherever_its_words_occur(script):
     texts = random_texts(script, 3)
     for vocabulary, text in zip(vocabularies(texts), [*texts, texts[0]], strict=True):

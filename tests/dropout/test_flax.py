@@ -19,6 +19,8 @@ OPTIONS = [{"rate": 0.3}, {"rate": 0.3, "broadcast_dims": (0,)}, {"rate": 0.0}, 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.slow
+@pytest.mark.every_jax
 def test_linen_under_scan_remat_and_jit(options, training, fuse):
     def run(layer):
         class Block(nn.Module):
