@@ -22,7 +22,7 @@ class Beam {
         links_(problem.LinksOf(row)),
         storage_(new Slot[2 * problem.beam_size]),
         unextended_(problem.logits.classes, problem.beam_size * problem.most_tokens),
-        extensions_(MostCandidates()),
+        extensions_(problem.logits.classes, MostCandidates()),
         scores_(new float[MostCandidates()]),
         selection_(MostCandidates()) {
     for (int i = 0; i < 2 * problem.beam_size; ++i) free_[free_count_++] = &storage_[i];
@@ -100,7 +100,7 @@ class Beam {
     const bool is_crowded = selection_.size() > problem_.beam_size;
     if (is_crowded && scorer.tables().Exist()) {
       selection_.MarkDominated([&](int serial) {
-        if (serial < size) return slots_[serial]->merge_key;
+        if (serial < size) return slots_[serial]->MergeKey();
         const Extension& each = extensions[serial - size];
         return MergeKey(*each.closed, *each.open, frame.tokens[each.token].label);
       });

@@ -20,8 +20,9 @@ struct Extension {
 template <class Real>
 class Extensions {
  public:
-  explicit Extensions(int most_extensions)
-      : extensions_(new Extension[most_extensions]),
+  Extensions(int classes, int most_extensions)
+      : is_small_(classes <= kMaxBeam),
+        extensions_(new Extension[most_extensions]),
         texts_(new TextState[most_extensions]),
         words_(most_extensions) {}
 
@@ -47,12 +48,9 @@ class Extensions {
       if (end == 0) break;
 
       const uint16_t* const merged_cuts = unextended.MergedCuts(token);
-      const auto& [piece, starts_word, is_plain] = shapes_[token] = scorer.ShapeOf(label);
+      const auto& [shape, is_bounded, choices, _] = Describe(token, label, scorer);
+      const auto& [piece, starts_word, is_plain] = shape;
       const bool has_letters = !piece.IsEmpty();
-      const int most_cuts = scorer.tables().cuts;
-      const uint32_t choices =
-          most_cuts == 0 ? 1 : 1u << Min<int>(scorer.FirstPieceOf(label).cuts, most_cuts);
-      const bool is_bounded = IsBounded(shapes_[token], scorer.tables());
       const double least = is_bounded ? score_to_beat - score : kImpossible;
       for (uint32_t cuts = 0; cuts < choices; ++cuts) {
         int16_t parents[kMaxBeam];
@@ -88,9 +86,28 @@ class Extensions {
   }
 
  private:
+  struct TokenFacts {
+    Scorer::TokenShape shape;
+    bool is_bounded;
+    uint32_t choices;  // Of cuts.
+    int label = -1;
+  };
+
+  // They last until the next frame. A small vocabulary has room for each class's, found only once.
+  const TokenFacts& Describe(int token, int label, const Scorer& scorer) {
+    TokenFacts& facts = facts_[is_small_ ? label : token];
+    if (facts.label == label) return facts;
+    facts.label = label;
+    facts.shape = scorer.ShapeOf(label);
+    facts.is_bounded = IsBounded(facts.shape, scorer.tables());
+    facts.choices = 1u << Min<int>(scorer.FirstPieceOf(label).cuts, scorer.tables().cuts);
+    return facts;
+  }
+
+  const bool is_small_;
   std::unique_ptr<Extension[]> extensions_;
-  std::unique_ptr<TextState[]> texts_;   // Of those whose token is not plain.
-  Scorer::TokenShape shapes_[kMaxBeam];  // By token.
+  std::unique_ptr<TextState[]> texts_;  // Of those whose token is not plain.
+  TokenFacts facts_[kMaxBeam];
   WordCache words_;
 };
 

@@ -21,7 +21,7 @@ inline uint64_t CacheKeyOf(const TextState& text) {
 
 struct Slot : Hypothesis {
   double text_total;
-  uint64_t merge_key;
+  uint64_t merge_key;  // Or 0 until a crowded frame asks for it.
   uint64_t cache_key;
   float most_gain;
   bool takes_plain_letters;
@@ -32,14 +32,19 @@ struct Slot : Hypothesis {
   uint64_t spaced_cache_key;
 
   void Describe(const Scorer& scorer, double lm_weight) {
-    const auto& [closed, open] = text;
+    const OpenWord& open = text.open;
     text_total = scorer.Total(text);
     has_spaced = false;
-    merge_key = MergeKey(closed, open, last);
+    merge_key = 0;
     takes_plain_letters = Scorer::TakesPlainLetters(open);
 
     cache_key = CacheKeyOf(text);
     most_gain = MostGain(open, scorer.tables(), lm_weight);
+  }
+
+  uint64_t MergeKey() {
+    if (merge_key == 0) merge_key = ctc_beam::MergeKey(text.closed, text.open, last);
+    return merge_key;
   }
 
   void AddSpace(const Scorer& scorer) {

@@ -42,13 +42,17 @@ class WordCache {
 
   void LookUpNew(const Scorer& scorer) {
     const std::span requests(requests_.get(), count_ - first_new_);
+    const float* const trigrams = scorer.tables().unknown.trigrams;
     for (const auto [parent, piece] : requests) {
       scorer.model().words.Prefetch(scorer.KeyAfter(parent->open, *piece));
+      if (trigrams)
+        __builtin_prefetch(trigrams + (parent->open.last_letters << kLetterBits) % kTrigrams);
     }
     OpenWord* word = &words_[first_new_];
     for (const auto [parent, piece] : requests) {
-      *word = parent->open;
-      scorer.Spell(*word++, parent->closed, *piece);
+      OpenWord open = parent->open;
+      scorer.Spell(open, parent->closed, Piece(*piece));
+      *word++ = open;
     }
   }
 
