@@ -4,7 +4,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -79,7 +79,20 @@ class Transcripts(NamedTuple):
         return jnp.where(is_wrong.any(-1, keepdims=True), -1, self.label_lengths)
 
 
-def parse_logits(logits: object) -> AnyArray:
+def parse(
+    logits: object,
+    labels: object,
+    input_lengths: object,
+    label_lengths: object,
+    *settings: Any,
+) -> tuple[AnyArray, Transcripts, Options]:
+    """For the ops that are given logits. `settings` are `Options.of`'s, after the classes."""
+    x = _parse_logits(logits)
+    options = Options.of(x.shape[-1], *settings)
+    return x, parse_transcripts(x.shape, labels, input_lengths, label_lengths, options), options
+
+
+def _parse_logits(logits: object) -> AnyArray:
     array = common.as_floats("logits", logits)
     if array.ndim < 3:
         raise ValueError(f"logits must have shape [*batch, T, U + 1, C], got {array.shape}")

@@ -10,7 +10,7 @@ from jax_miops._core.forward_mode import with_forward_mode
 from jax_miops._core.implementation import Implementation, wants_reference
 from jax_miops._core.mesh import run_on_mesh, spec_of
 from jax_miops.ops.transducer import arguments, reference
-from jax_miops.ops.transducer.arguments import Options, Transcripts
+from jax_miops.ops.transducer.arguments import Transcripts
 from jax_miops.ops.transducer.primitives import Align, Arcs, Gradient, Loss
 from jax_miops.ops.transducer.results import TransducerAlignment
 
@@ -51,12 +51,9 @@ def transducer_loss(
     >>> print(f"{jax_miops.transducer_loss(jnp.zeros((2, 2, 4)), jnp.array([1])):.4f}")
     3.4657
     """
-    x = arguments.parse_logits(logits)
-    options = Options.of(
-        x.shape[-1], blank, apply_softmax, durations, zero_infinity, sigma, fastemit
-    )
-    transcripts = arguments.parse_transcripts(
-        x.shape, labels, input_lengths, label_lengths, options
+    settings = (blank, apply_softmax, durations, zero_infinity, sigma, fastemit)
+    x, transcripts, options = arguments.parse(
+        logits, labels, input_lengths, label_lengths, *settings
     )
     if wants_reference(implementation):
         return reference.loss_of_batch(x, transcripts, options)
@@ -84,10 +81,8 @@ def transducer_align(
     >>> jax_miops.transducer_align(logits, jnp.array([2])).frames
     Array([1], dtype=int32)
     """
-    x = arguments.parse_logits(logits)
-    options = Options.of(x.shape[-1], blank, apply_softmax, durations)
-    transcripts = arguments.parse_transcripts(
-        x.shape, labels, input_lengths, label_lengths, options
+    x, transcripts, options = arguments.parse(
+        logits, labels, input_lengths, label_lengths, blank, apply_softmax, durations
     )
     if wants_reference(implementation):
         return reference.align_batch(x, transcripts, options)

@@ -32,12 +32,9 @@ def transducer_loss(
 ) -> jax.Array:
     """The reference for `jax_miops.transducer_loss`. In float32, long rows blur its gradient."""
     check_implementation(implementation)
-    x = arguments.parse_logits(logits)
-    options = Options.of(
-        x.shape[-1], blank, apply_softmax, durations, zero_infinity, sigma, fastemit
-    )
-    transcripts = arguments.parse_transcripts(
-        x.shape, labels, input_lengths, label_lengths, options
+    settings = (blank, apply_softmax, durations, zero_infinity, sigma, fastemit)
+    x, transcripts, options = arguments.parse(
+        logits, labels, input_lengths, label_lengths, *settings
     )
     return loss_of_batch(x, transcripts, options)
 
@@ -91,10 +88,8 @@ def transducer_align(
 ) -> TransducerAlignment:
     """The reference for `jax_miops.transducer_align`."""
     check_implementation(implementation)
-    x = arguments.parse_logits(logits)
-    options = Options.of(x.shape[-1], blank, apply_softmax, durations)
-    transcripts = arguments.parse_transcripts(
-        x.shape, labels, input_lengths, label_lengths, options
+    x, transcripts, options = arguments.parse(
+        logits, labels, input_lengths, label_lengths, blank, apply_softmax, durations
     )
     return align_batch(x, transcripts, options)
 
