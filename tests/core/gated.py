@@ -1,4 +1,4 @@
-"""An op of a recurrent layer's form, which holds the core to what no real op needs yet.
+"""A small op of a recurrent layer's form, which tests the core without a native kernel of its own.
 
 It has two results, three differentiable inputs, weights that all rows share, and a gradient kernel
 with no transpose of its own. Its arithmetic is jnp, and cat's handler copies its first result, so
