@@ -45,8 +45,10 @@ struct Posterior {
   }
 
   MIOPS_INLINE Real operator()(Scaled<Real> alpha, Scaled<Real> beta) const {
+    // A GPU's lane that has no label brings any bits and drops the result, so the sum may wrap.
+    using Bits = std::make_unsigned_t<typename Scaled<Real>::Int>;
     return Scaled<Real>::Shift(alpha.mantissa * beta.mantissa * inverse_mantissa,
-                               alpha.exponent + beta.exponent - exponent);
+                               Bits(alpha.exponent) + Bits(beta.exponent) - Bits(exponent));
   }
 };
 
