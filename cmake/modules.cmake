@@ -53,9 +53,11 @@ function(miops_configure name)
   target_compile_definitions(${name} PRIVATE
     MIOPS_MODULE=${name} MIOPS_JAXLIB_VERSION="${MIOPS_JAXLIB_VERSION}")
   # Nothing reads errno or the floating-point flags, and honouring them stops loops vectorising.
+  # GCC's jump threading copies the code after each clamp, and a vectorised loop runs every copy.
   # Kernels read memory as packs of elements, which strict aliasing forbids.
   target_compile_options(${name} PRIVATE
     $<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno -fno-trapping-math>
+    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-thread-jumps>
     $<$<COMPILE_LANGUAGE:CXX,HIP>:-Wall -Wextra -fno-strict-aliasing>)
 endfunction()
 

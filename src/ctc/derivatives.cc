@@ -12,14 +12,15 @@ template <class T, class Visit>
 void VisitOccupancy(const SavedFrame<T>& frame, Visit visit) {
   using Real = RealOf<T>;
   double blank = 1;
-  for (int position = frame.band.first; position < frame.band.end; ++position) {
-    const Real share = frame.occupancy[position];
-    if (share < kNegligibleShare<Real>) [[likely]] {
-      continue;
-    }
-    visit(Clamp(frame.labels.values[position], 0, frame.labels.classes - 1), share);
+  const int32_t* const labels = frame.labels.values;
+  const uint32_t last_class = frame.labels.classes - 1;
+  const Real* const shares = frame.occupancy;
+  const auto has_some = [=](int position) { return !(shares[position] < kNegligibleShare<Real>); };
+  ForEachThat(frame.band.first, frame.band.end, has_some, [&](int position) {
+    const Real share = shares[position];
+    visit(Min<uint32_t>(labels[position], last_class), share);
     blank -= share;
-  }
+  });
   if (frame.CanEmitBlank()) visit(frame.labels.blank, static_cast<Real>(blank));
 }
 
@@ -84,9 +85,10 @@ void WriteGradients(Device device, const GradientProblem& p) {
   PreferHugePages(p.gradient, frames * logits.classes * sizeof(T));
   ParallelFor(device, frames, FramesPerTask(p.batch), [&](int64_t first, int64_t end) {
     std::vector<RealOf<T>> occupancy(logits.classes);
-    for (int64_t i = first; i < end; ++i) {
-      WriteGradient<T>(p, i / logits.frames, i % logits.frames, occupancy.data());
-    }
+    const GradientProblem copy = p;  // Which no store can seem to change.
+    ForEachRowIn(first, end, logits.frames, [&](int64_t row, int frame, int end_frame) {
+      for (; frame < end_frame; ++frame) WriteGradient<T>(copy, row, frame, occupancy.data());
+    });
   });
 }
 

@@ -1,6 +1,6 @@
 // Stage 2 on the CPU. A thread takes a row, and runs alpha and then beta over the band of reachable
 // states. Mantissas and exponents are in separate arrays, so each frame is one vectorised loop.
-#include "ctc/row.h"
+#include "ctc/emissions_cpu.h"
 #include "ctc/tally.h"
 #include "platform/threads.h"
 
@@ -23,6 +23,7 @@ class Line {
     mantissas_[position + 1] = value.mantissa;
     exponents_[position + 1] = value.exponent;
   }
+  Emissions<Real> AsEmissions() { return {&mantissas_[1], &exponents_[1]}; }
 
  private:
   std::vector<Real> mantissas_;
@@ -36,13 +37,15 @@ class Recursion {
   using Value = Scaled<Real>;
 
  public:
-  explicit Recursion(const Row<Real>& row)
+  Recursion(const Row<Real>& row, int frames)
       : row_(row),
+        frames_(frames),
         count_(row.labels.count),
         blanks_(count_),
         labels_(count_),
+        next_blanks_(count_),
         next_labels_(count_),
-        emissions_(count_),
+        gathered_(count_),
         columns_(count_ + 1),
         differ_(count_ + 1) {
     blanks_.Set(kDirection > 0 ? 0 : count_ - 1, Value::One());
@@ -52,58 +55,75 @@ class Recursion {
     }
   }
 
-  // Moves positions [first, end) on to a frame, and calls visit(position, inflow, state) for each
-  // label.
+  // Moves a band on to a frame, and calls visit(position, inflow, state) for each of its labels,
+  // perhaps twice.
   template <class Visit>
-  void Step(int slot, int first, int end, Visit visit) {
-    const Value* emissions = row_.emissions + int64_t{slot} * row_.columns;
-    const Value blank_emission = emissions[columns_[count_]];
-    for (int i = first; i < end; ++i) emissions_.Set(i, emissions[columns_[i]]);
-    MIOPS_INDEPENDENT_ITERATIONS
-    for (int i = first; i < end; ++i) {
+  void Step(int slot, Band band, Visit visit) {
+    const auto by_column = Emissions<Real>::Of(row_, frames_, slot);
+    const Value blank_emission = by_column[columns_[count_]];
+    const Emissions<Real> emissions = row_.by_class ? Gather(by_column, band) : by_column;
+    ForEachInLanes(band.first, band.end, [&](int i) {
       const Pair<Real> inflow =
           Pair<Real>{blanks_[i], labels_[i]}.Inflow(labels_[i - kDirection], differ_[i] != 0);
-      const Value label = (inflow.label * emissions_[i]).Normalised();
-      blanks_.Set(i, (inflow.blank * blank_emission).Normalised());
+      const Value label = (inflow.label * emissions[i]).Normalised();
+      next_blanks_.Set(i, (inflow.blank * blank_emission).Normalised());
       next_labels_.Set(i, label);
       visit(i, inflow.label, label);
+    });
+    // Alpha's final blank has no label, so it lies one past the band.
+    if (kDirection > 0 && band.end == count_) {
+      next_blanks_.Set(count_, (Ending() * blank_emission).Normalised());
     }
+    std::swap(blanks_, next_blanks_);
     std::swap(labels_, next_labels_);
   }
 
   // Alpha's last blank and last label.
-  Value Ending() const { return (blanks_[count_] + labels_[count_ - 1]).Normalised(); }
+  Value Ending() const { return blanks_[count_] + labels_[count_ - 1]; }
 
  private:
-  const Row<Real>& row_;
-  const int count_;
-  Line<Real> blanks_, labels_, next_labels_, emissions_;
+  Emissions<Real> Gather(Emissions<Real> by_column, Band band) {
+    const Emissions<Real> by_position = gathered_.AsEmissions();
+    ForEachInLanes(band.first, band.end,
+                   [&](int i) { by_position.Set(i, by_column[columns_[i]]); });
+    return by_position;
+  }
+
+  const Row<Real> row_;
+  const int frames_, count_;
+  Line<Real> blanks_, labels_, next_blanks_, next_labels_, gathered_;
   std::vector<int> columns_;
   std::vector<typename Value::Int> differ_;  // Flags as wide as the other lanes, to vectorise.
 };
+
+// The band, widened to a whole vector if the row has that many labels. The states that this adds
+// are either zero still, or on no complete path, so they change nothing within the band.
+Band WideBand(int slot, int frames, int labels) {
+  const Band band = Band::Of(slot, frames, labels);
+  const int end = Min(Max(band.end, band.first + kCpuLanes), labels);
+  return {.first = Max(Min(band.first, end - kCpuLanes), 0), .end = end};
+}
 
 // Returns the row's probability.
 template <class Real>
 Scaled<Real> RunAlpha(const Row<Real>& row, int frames, bool stores_inflows) {
   using Value = Scaled<Real>;
   const int count = row.labels.count;
-  Recursion<Real, 1> alpha(row);
-  Line<Real> inflows(count);
+  Recursion<Real, 1> alpha(row, frames);
   for (int slot = 0; slot < frames; ++slot) {
-    // The final blank has no label, so it lies one past the labels' band.
-    const Band band = Band::Of(slot, frames, count);
-    alpha.Step(slot, band.first, Min(count, slot) + 1,
-               [&](int i, Value inflow, Value) { inflows.Set(i, inflow); });
-    if (!stores_inflows) continue;
+    const Band band = WideBand(slot, frames, count);
+    if (!stores_inflows) {
+      alpha.Step(slot, band, [](int, Value, Value) {});
+      continue;
+    }
     Real* mantissas = row.occupancy + int64_t{slot} * count;
     auto* exponents = row.exponents + int64_t{slot} * count;
-    MIOPS_INDEPENDENT_ITERATIONS
-    for (int i = band.first; i < band.end; ++i) {
-      mantissas[i] = inflows[i].mantissa;
-      exponents[i] = inflows[i].exponent;
-    }
+    alpha.Step(slot, band, [=](int i, Value inflow, Value) {
+      mantissas[i] = inflow.mantissa;
+      exponents[i] = inflow.exponent;
+    });
   }
-  return alpha.Ending();
+  return alpha.Ending().Normalised();
 }
 
 // Turns the inflows that alpha has stored into occupancy.
@@ -111,14 +131,16 @@ template <class Real>
 void RunBeta(const Row<Real>& row, int frames, const Posterior<Real> posterior) {
   using Value = Scaled<Real>;
   const int count = row.labels.count;
-  Recursion<Real, -1> beta(row);
+  Recursion<Real, -1> beta(row, frames);
+  std::vector<Real> shares(count);
   for (int slot = frames - 1; slot >= 0; --slot) {
-    const Band band = Band::Of(slot, frames, count);
+    const Band band = WideBand(slot, frames, count);
     Real* occupancy = row.occupancy + int64_t{slot} * count;
     const auto* exponents = row.exponents + int64_t{slot} * count;
-    beta.Step(slot, band.first, band.end, [=](int i, Value, Value label) {
-      occupancy[i] = posterior({occupancy[i], exponents[i]}, label);
+    beta.Step(slot, band, [&](int i, Value, Value label) {
+      shares[i] = posterior({occupancy[i], exponents[i]}, label);
     });
+    ForEachInLanes(band.first, band.end, [&](int i) { occupancy[i] = shares[i]; });
   }
 }
 

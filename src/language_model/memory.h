@@ -23,7 +23,7 @@ struct HugePageAllocator {
   T* allocate(size_t size) {
     constexpr size_t kXlaAlignment = 64;
     const size_t bytes = size * sizeof(T);
-    void* memory;
+    void* memory = nullptr;
     if (posix_memalign(&memory, bytes < kHugePage ? kXlaAlignment : kHugePage, bytes) != 0) {
       throw std::bad_alloc();
     }

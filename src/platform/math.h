@@ -18,6 +18,23 @@ constexpr Real kNan = std::numeric_limits<Real>::quiet_NaN();
 template <class Real>
 constexpr Real kLowest = std::numeric_limits<Real>::lowest();
 
+// A CPU splits a power of 2 into a whole number and a fraction. Adding this to a float leaves the
+// nearest whole number in its low bits.
+constexpr float kRounder = 0x1.8p23f;
+
+// 2^(whole + fraction), for a fraction in [-0.5, 0.5]. `rounded` is whole + kRounder.
+MIOPS_INLINE float Exp2OfParts(float rounded, float fraction) {
+  // A polynomial fitted to (2^f - 1) / f.
+  float series = 1.53533619e-04f;
+  series = series * fraction + 1.33988744e-03f;
+  series = series * fraction + 9.61843736e-03f;
+  series = series * fraction + 5.55033247e-02f;
+  series = series * fraction + 2.40226479e-01f;
+  series = series * fraction + 6.93147203e-01f;
+  const float whole_power = BitCast<float>((BitCast<uint32_t>(rounded) + 127) << 23);
+  return (series * fraction + 1.0f) * whole_power;
+}
+
 // 2^x for x up to 127, within 2 ulp. Results under 2^-126 may be flushed to 0.
 MIOPS_INLINE float Exp2(float x) {
 #if defined(__CUDA_ARCH__)
@@ -27,19 +44,9 @@ MIOPS_INLINE float Exp2(float x) {
 #elif defined(__HIP_DEVICE_COMPILE__)
   return __builtin_amdgcn_exp2f(x);
 #else
-  constexpr float kRounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
   x = Max(x, -127.0f);
   const float rounded = x + kRounder;
-  const float f = x - (rounded - kRounder);
-  // A polynomial fitted to (2^f - 1) / f on [-0.5, 0.5].
-  float series = 1.53533619e-04f;
-  series = series * f + 1.33988744e-03f;
-  series = series * f + 9.61843736e-03f;
-  series = series * f + 5.55033247e-02f;
-  series = series * f + 2.40226479e-01f;
-  series = series * f + 6.93147203e-01f;
-  const float whole_power = BitCast<float>((BitCast<uint32_t>(rounded) + 127) << 23);
-  return (series * f + 1.0f) * whole_power;
+  return Exp2OfParts(rounded, x - (rounded - kRounder));
 #endif
 }
 MIOPS_INLINE double Exp2(double x) { return ::exp2(x); }
@@ -63,8 +70,10 @@ MIOPS_INLINE double Log1p(double x) { return ::log1p(x); }
 
 MIOPS_INLINE double ExpOfMinusAbs(double z) { return ::exp(-::fabs(z)); }
 
-// Rounding z * log2(e) would cost |z| ulp, so a first-order term puts the rounding error back.
+// Rounding z * log2(e) would cost |z| ulp. A GPU puts that error back with a first-order term, and
+// a CPU takes the fraction from the exact product.
 MIOPS_INLINE float ExpOfMinusAbs(float z) {
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
   constexpr float kLn2High = static_cast<float>(kLn2);
   constexpr float kLn2Low = static_cast<float>(kLn2 - kLn2High);
   const float exponent = -Min(::fabsf(z), 100.0f);  // Keeps an infinity out of the error term.
@@ -72,6 +81,12 @@ MIOPS_INLINE float ExpOfMinusAbs(float z) {
   const float error = ::fmaf(power, -kLn2Low, ::fmaf(power, -kLn2High, exponent));
   const float rounded = Exp2(power);
   return rounded * error + rounded;
+#else
+  constexpr float kHigh = static_cast<float>(kLog2E), kLow = static_cast<float>(kLog2E - kHigh);
+  const float size = Min(::fabsf(z), 88.0f);  // That gives 2^-127, which is flushed to 0.
+  const float rounded = ::fmaf(size, -kHigh, kRounder);
+  return Exp2OfParts(rounded, ::fmaf(size, -kLow, ::fmaf(size, -kHigh, kRounder - rounded)));
+#endif
 }
 
 MIOPS_INLINE double Log1pOfUnit(double u) { return Log1p(u); }

@@ -1,18 +1,11 @@
-// Threads and vector instructions for the CPU kernels.
+// Threads for the CPU kernels.
 #pragma once
 
 #include <functional>
 
 #include "platform/call.h"
 #include "platform/huge_pages.h"
-#include "platform/portable.h"
-
-// Tells the compiler that the next loop's arrays do not overlap.
-#if defined(__clang__)
-#define MIOPS_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define MIOPS_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
-#endif
+#include "platform/lanes.h"
 
 namespace miops {
 
@@ -48,41 +41,19 @@ void ParallelFor(Device device, int64_t size, int64_t piece, const Body& body) {
   });
 }
 
+// Calls body(row, first column, end column) for each row that elements [first, end) of a matrix
+// reach into.
+template <class Body>
+void ForEachRowIn(int64_t first, int64_t end, int columns, Body body) {
+  for (int64_t row = first / columns; row * columns < end; ++row) {
+    const int64_t start = row * columns;
+    body(row, Max<int64_t>(first - start, 0), Min<int64_t>(end - start, columns));
+  }
+}
+
 // How many items of a given cost in elements make up a task.
 inline int64_t ItemsPerTask(int64_t elements_per_item) {
   return Max<int64_t>(1, kTaskElements / Max<int64_t>(1, elements_per_item));
-}
-
-// Writes each value `times` times in a row. It goes down the columns, since `times` is small.
-template <class T>
-void RepeatEach(const T* values, int count, int times, T* __restrict repeated) {
-  for (int column = 0; column < times; ++column) {
-    for (int i = 0; i < count; ++i) repeated[i * times + column] = values[i];
-  }
-}
-
-// Independent accumulators let a compiler vectorise a reduction without reordering it.
-constexpr int kCpuLanes = 8;
-
-template <class T, class Term, class Combine>
-inline T ReduceInLanes(int count, T identity, Term term, Combine combine) {
-  T lanes[kCpuLanes];
-  for (T& lane : lanes) lane = identity;
-  int i = 0;
-  for (; i + kCpuLanes <= count; i += kCpuLanes) {
-#pragma GCC unroll 1
-    for (int lane = 0; lane < kCpuLanes; ++lane) lanes[lane] = combine(lanes[lane], term(i + lane));
-  }
-  T total = identity;
-  for (; i < count; ++i) total = combine(total, term(i));
-  if (count < kCpuLanes) return total;
-  for (T lane : lanes) total = combine(total, lane);
-  return total;
-}
-
-template <class Real>
-double SumInDouble(const Real* terms, int count) {
-  return ReduceInLanes(count, 0.0, [&](int i) { return double{terms[i]}; }, std::plus<>());
 }
 
 }  // namespace miops

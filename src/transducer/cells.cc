@@ -98,8 +98,8 @@ template <class T>
 void WriteTokens(const CellGradient<T>& gradient, const T* logits, int tokens) {
   T* values = gradient.values;
   if (gradient.reads_logits) {
-    MIOPS_INDEPENDENT_ITERATIONS
-    for (int c = 0; c < tokens; ++c) values[c] = Narrow<T>(gradient.OfOtherToken(Widen(logits[c])));
+    ForEachInLanes<kLanesOf<T>>(
+        0, tokens, [&](int c) { values[c] = Narrow<T>(gradient.OfOtherToken(Widen(logits[c]))); });
   } else {
     std::fill_n(values, tokens, Narrow<T>(gradient.OfOtherToken(0)));
   }
