@@ -47,6 +47,7 @@ SECTIONS = {
     "cat-models": ("cat", "models", False),
     "cat-compile": ("cat", "compile_time", True),
     "cat-one-array": ("cat", "of_one_array", True),
+    "gradients": ("gradients", "alone", True),
     "shapes": ("shapes", "sweep", True),
 }
 

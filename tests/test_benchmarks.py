@@ -14,7 +14,7 @@ SHRUNK = """
 import sys
 sys.path.insert(0, sys.argv.pop(1))
 import beam, beam_peers, cat, ctc, elementwise, encoder, measure, run, shapes, transcripts
-import decoder, transducer
+import decoder, gradients, transducer
 import recurrent, recurrent_models, recurrent_peers
 
 tiny = ctc.SHAPES["tiny"]
@@ -40,6 +40,8 @@ recurrent.SHAPES = recurrent.SWEEP = recurrent.ACCURACY_SHAPES = [recurrent.Shap
 recurrent.CELLS, recurrent.DTYPES, recurrent_peers.ROUND_SECONDS = ["lstm"], ["float32"], 0
 crnn = recurrent_models.MODELS["CRNN"]._replace(inputs=(2, 8, 2), layers=1, width=2, labels=2)
 recurrent_models.MODELS = {"CRNN": crnn._replace(convolutions=crnn.convolutions[:1])}
+gradients.SIZE, gradients.CTC_SHAPE = 300, tiny
+gradients.TRANSDUCER_SHAPE, gradients.RECURRENT_SHAPE = (2, 5, 3, 6), (2, 2, 2)
 sys.argv += run.SECTIONS
 run.main()
 """

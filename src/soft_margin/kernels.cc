@@ -17,20 +17,45 @@ constexpr int kStretch = 256;
 constexpr int kShortestRun = 16;
 constexpr int kLongestShortExample = kStretch / 4;
 
+// Room for a stretch's values, and for what RepeatInRuns writes past them.
+template <class T>
+using Stretch = T[kStretch + kShortestRun];
+
+// Gives each of a matrix's short rows one value. A store of fixed length is a single instruction,
+// and the next row's covers what was too much.
+template <int kLength, class Value, class Convert, class Converted>
+void RepeatInRuns(const Value* from, const Layout& layout, int first_run, int count,
+                  Convert convert, Converted* __restrict values) {
+  const int width = static_cast<int>(layout.WholeRun());
+  const int64_t step = layout.StepBetweenRuns();
+  const int rows = 1 + CeilDiv(Max(count - first_run, 0), width);
+  Converted by_row[kStretch];
+  for (int row = 0; row < rows; ++row) by_row[row] = convert(from[row * step]);
+  std::fill_n(values, kLength, by_row[0]);
+  for (int row = 1; row < rows; ++row) {
+    std::fill_n(values + first_run + (row - 1) * width, kLength, by_row[row]);
+  }
+}
+
 // Reads a broadcast operand's values for `count` elements, from element `first` on.
 template <class Value, class Convert, class Converted>
 void Expand(const Value* operand, const Layout& layout, int64_t first, int count, Convert convert,
             Converted* __restrict values) {
   Place place = layout.Locate(first);
   if (layout.IsMatrix() && layout.WholeRun() < kShortestRun) {
-    // A loop for each run would take longer to start than to finish, so this goes down the columns.
+    // A loop for each run would take longer to start than to finish.
     const int width = static_cast<int>(layout.WholeRun());
-    const int64_t row_step = layout.StepBetweenRuns() + (width - 1) * place.step;
-    for (int column = 0; column < Min(width, count); ++column) {
-      const Value* from = operand + layout.Locate(first + column).offset;
-      for (int i = column; i < count; i += width, from += row_step) values[i] = convert(*from);
+    if (place.step == 0) {
+      const Value* from = operand + place.offset;
+      if (width <= 4) return RepeatInRuns<4>(from, layout, place.run, count, convert, values);
+      return RepeatInRuns<kShortestRun>(from, layout, place.run, count, convert, values);
     }
-    return;
+    if (layout.StepBetweenRuns() + (width - 1) * place.step == 0) {  // All rows are the same.
+      int done = Min(width, count);
+      for (int i = 0; i < done; ++i) values[i] = convert(operand[layout.Locate(first + i).offset]);
+      for (; done < count; done *= 2) std::copy_n(values, Min(done, count - done), values + done);
+      return;
+    }
   }
   while (true) {
     const Value* from = operand + place.offset;
@@ -66,7 +91,7 @@ void ExpandLabels(const Problem& p, int64_t first, int count, RealOf<Y>* labels)
 // Sets to 0 the values of those of `count` elements, from element `first` on, that are masked.
 template <class T>
 void ClearMasked(const Mask& where, int64_t first, int count, T* __restrict values) {
-  uint8_t flags[kStretch];
+  Stretch<uint8_t> flags;
   Expand(where.flags, where.layout, first, count, std::identity(), flags);
   for (int i = 0; i < count; ++i) values[i] = Select(flags[i] != 0, values[i], T{});
 }
@@ -78,7 +103,7 @@ void FillResult(Device device, const Problem& p, const std::optional<Mask>& wher
   ParallelFor(device, p.size, kTaskElements, [&](int64_t first, int64_t end) {
     for (; first < end; first += kStretch) {
       const int count = static_cast<int>(Min<int64_t>(kStretch, end - first));
-      RealOf<T> y[kStretch];
+      Stretch<RealOf<T>> y;
       ExpandLabels<Y>(p, first, count, y);
       T* result = static_cast<T*>(p.result) + first;
       fill(first, count, static_cast<const T*>(p.x) + first, y, result);
@@ -93,7 +118,7 @@ void ComputeTerms(const SumProblem& p, const std::optional<Mask>& where, int64_t
                   ScaleOf scale_of, RealOf<T>* __restrict losses) {
   using Real = RealOf<T>;
   const T* x = static_cast<const T*>(p.elements.x) + first;
-  Real y[kStretch];
+  Stretch<Real> y;
   ExpandLabels<Y>(p.elements, first, count, y);
   if (p.elements.result) {
     T* gradient = static_cast<T*>(p.elements.result) + first;
@@ -205,16 +230,24 @@ void ComputeGradient(Device device, const GradientProblem& p, const std::optiona
     using T = decltype(x_type);
     using Real = RealOf<T>;
     const auto fill = [&](int64_t first, int count, const T* x, const Real* y, T* gradient) {
-      Real cotangent[kStretch];
+      const Real weight = static_cast<Real>(p.elements.weight);
+      const auto write = [&](auto cotangent_of) {
+        for (int i = 0; i < count; ++i) {
+          gradient[i] = Narrow<T>(GradientOf(Widen(x[i]), y[i], cotangent_of(i) * weight));
+        }
+      };
+      const Place place = p.cotangent_layout.Locate(first);
+      if (p.elements.reduces && place.step == 0 && place.run >= count) {
+        const Real of_example = static_cast<const Real*>(p.cotangent)[place.offset];
+        return write([=](int) { return of_example; });
+      }
+      Stretch<Real> cotangent;
       if (p.elements.reduces) {
         ExpandFloats<Real>(p.cotangent, p.cotangent_layout, first, count, cotangent);
       } else {
         ExpandFloats<T>(p.cotangent, p.cotangent_layout, first, count, cotangent);
       }
-      const Real weight = static_cast<Real>(p.elements.weight);
-      for (int i = 0; i < count; ++i) {
-        gradient[i] = Narrow<T>(GradientOf(Widen(x[i]), y[i], cotangent[i] * weight));
-      }
+      write([&](int i) { return cotangent[i]; });
     };
     FillResult<T, decltype(y_type)>(device, p.elements, where, fill);
   });
