@@ -12,7 +12,7 @@ from op_table import KEY, OPS, X, assert_trees_close
 import jax_miops
 
 # These three have no such keyword, and fused dropout is partly XLA's.
-SWITCHED = sorted(name for name in OPS if not name.startswith(("ctc_beam", "ctc_optax", "gated")))
+SWITCHED = sorted(name for name in OPS if not name.startswith(("ctc_beam", "ctc_optax")))
 ON_KERNELS = [name for name in SWITCHED if name != "dropout_fused"]
 
 
@@ -89,3 +89,20 @@ def test_kernel_takes_the_calls_that_auto_leaves_to_xla(name):
     forward = jax.jit(functools.partial(LEFT_TO_XLA[name], jax_miops))
     assert not targets_in(forward.lower(X).as_text())
     assert_trees_close(on_kernels(function, 2.0, X), automatic(2.0, X))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "widths", "has_kernel"),
+    [
+        ("float32", (1, 1), False),
+        ("float16", (5, 1, 33), False),
+        ("uint8", (2, 3), False),
+        ("float16", (3, 1), True),
+        ("uint8", (1,) * 8, True),
+        ("float8_e4m3fn", (5, 1, 33), True),
+    ],
+)
+def test_a_cpu_joins_narrow_parts_in_the_quicker_way(dtype, widths, has_kernel, one_device):
+    parts = [jax.ShapeDtypeStruct((2000, width), dtype) for width in widths]
+    traced = jax.jit(lambda parts: jax_miops.cat(parts, 1)).trace(parts)
+    assert bool(targets_in(traced.lower(lowering_platforms=("cpu",)).as_text())) == has_kernel

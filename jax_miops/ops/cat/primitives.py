@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from jax_miops._core.batches import (
     Operands,
@@ -16,6 +17,13 @@ from jax_miops._core.batches import (
 from jax_miops._core.custom_call import Target
 from jax_miops._core.primitive import Kernel
 from jax_miops._core.types import Result, Shape, Shaped
+
+
+def _is_widened_by_xla(dtype: DTypeLike) -> bool:
+    """Whether XLA's CPU backend converts this type to a wider one just to copy it."""
+    if dtype == jnp.bfloat16:
+        return jax.__version_info__ < (0, 11, 2)
+    return jnp.issubdtype(dtype, jnp.floating) and jnp.dtype(dtype).itemsize == 1
 
 
 class _AlongAxis(Kernel):
@@ -57,15 +65,16 @@ class Join(_AlongAxis):
         return is_shared or is_narrow or super().suits_xla(target, *parts)
 
     def are_narrow_and_cached(self, parts: Sequence[Shaped]) -> bool:
-        """XLA unrolls a row of a few narrow parts, which shows while the result is in the cache.
-
-        It is slow on types under 4 bytes.
-        """
+        """XLA unrolls a row of a few narrow parts, which shows while the result is in the cache."""
         ((shape, dtype),) = self.results(*parts)
         if len(parts) > 16 or not are_many_and_short(shape, self.joined_axis, 128):
             return False
         itemsize = jnp.dtype(dtype).itemsize
-        return itemsize >= 4 and math.prod(shape) * itemsize <= 2**24
+        # The kernel has loops of its own for these, which beat XLA's on small types.
+        is_tiny = math.prod(shape[self.joined_axis :]) <= max(4, len(parts))
+        if _is_widened_by_xla(dtype) or (is_tiny and itemsize < 4):
+            return False
+        return math.prod(shape) * itemsize <= 2**24
 
     def twin(self, *parts: jax.Array) -> list[jax.Array]:
         examples = full_shape(parts, self.batch_rank)
