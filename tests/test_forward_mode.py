@@ -76,7 +76,7 @@ def test_a_tangent_runs_on_a_kernel_and_is_the_gradient_times_the_direction(op):
     assert_trees_close(np.cos(flat(value)) @ flat(tangent), expected, 1e-4)
 
 
-@pytest.mark.parametrize("name", ["soft_margin_mean", "cat", "dropout", "ctc", "gated"])
+@pytest.mark.parametrize("name", ["soft_margin_mean", "cat", "dropout", "ctc", "lstm"])
 def test_tangents_under_scan_checkpoint_vmap_and_a_mesh(name):
     op = OPS[name]
 

@@ -96,14 +96,14 @@ def test_elementwise_ops_shard_on_any_axis(name, kind, spec):
     assert_stays_sharded(name, run_sharded(name, mesh_of(kind), spec), reductions)
 
 
-@pytest.mark.parametrize("name", ["soft_margin_mean", "cat", "dropout_fused", "ctc", "gated"])
+@pytest.mark.parametrize("name", ["soft_margin_mean", "cat", "dropout_fused", "ctc", "lstm"])
 def test_a_mesh_with_both_kinds_of_axis(name):
     assert_stays_sharded(name, run_sharded(name, mesh_of("explicit", "auto"), P("a")))
 
 
 @every_kind
 @pytest.mark.parametrize(
-    "name", ["soft_margin_mean", "cat", "dropout", "dropout_fused", "ctc", "gated"]
+    "name", ["soft_margin_mean", "cat", "dropout", "dropout_fused", "ctc", "lstm"]
 )
 def test_sharded_arrays_with_no_mesh_set(name, kind):
     op = OPS[name]

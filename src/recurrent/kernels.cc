@@ -1,8 +1,10 @@
-// The recurrence on a CPU, a row at a time. This beats XLA's loop only where a layer is narrow.
+// The recurrence on a CPU, a few rows at a time, which share each read of the weights.
 #include <algorithm>
+#include <span>
 #include <vector>
 
 #include "platform/threads.h"
+#include "recurrent/product_cpu.h"
 #include "recurrent/recurrent.h"
 
 namespace miops::recurrent {
@@ -26,22 +28,6 @@ void Write(DType dtype, void* array, int64_t position, const Floats& from, int c
     std::transform(from.data(), from.data() + count, to,
                    [](float value) { return Narrow<T>(value); });
   });
-}
-
-// sums += vector matrix, for outputs from `first` on. kAtOnce of them stay in registers.
-template <int kAtOnce = 64>
-void AddProduct(const float* vector, int inputs, const float* matrix, float* sums, int outputs,
-                int first = 0) {
-  for (; first + kAtOnce <= outputs; first += kAtOnce) {
-    float own[kAtOnce] = {};
-    for (int i = 0; i < inputs; ++i) {
-      const float* weights = matrix + i * outputs + first;
-#pragma GCC unroll 8
-      for (int j = 0; j < kAtOnce; ++j) own[j] += vector[i] * weights[j];
-    }
-    for (int j = 0; j < kAtOnce; ++j) sums[first + j] += own[j];
-  }
-  if constexpr (kAtOnce > 1) AddProduct<kAtOnce / 2>(vector, inputs, matrix, sums, outputs, first);
 }
 
 // The arrays of these two are [value, unit].
@@ -88,7 +74,8 @@ struct Row {
   const Layer& layer;
   int index, direction;
   int width = layer.width, columns = GateCount(layer.cell) * width, length = layer.LengthOf(index);
-  Floats c = Floats(width), h = Floats(width);
+  Floats c = Floats(width), h = Floats(Panels::RoomFor(width));
+  Floats gates = Floats(Panels::RoomFor(columns));  // The recurrent products, or their gradient.
 
   void LoadCarry() {
     for (int unit = 0; unit < width; ++unit) {
@@ -103,84 +90,111 @@ struct Row {
   }
 };
 
+// For each row, to += from weights.
+void AddProducts(std::span<Row> rows, Floats Row::* from, const Panels& weights, Floats Row::* to) {
+  const float* vectors[Panels::kMostRows];
+  float* sums[Panels::kMostRows];
+  for (size_t i = 0; i < rows.size(); ++i) {
+    vectors[i] = (rows[i].*from).data();
+    sums[i] = (rows[i].*to).data();
+  }
+  weights.AddProducts(rows.size(), vectors, sums);
+}
+
+int LongestOf(std::span<const Row> rows) {
+  return std::ranges::max_element(rows, {}, &Row::length)->length;
+}
+
 template <Cell kCell>
-void Forward(const ForwardProblem& problem, const Floats& weights, Row row) {
+void Forward(const ForwardProblem& problem, const Panels& weights, std::span<Row> rows) {
   const Layer& layer = problem.layer;
-  const int width = row.width, saved = FactorCount(kCell) * width;
-  const float* bias = problem.bias + row.direction * kMostGates * width;
-  const bool backwards = layer.RunsBackwards(Pass::kForward, row.direction);
+  const int width = layer.width, saved = FactorCount(kCell) * width, longest = LongestOf(rows);
+  const float* bias = problem.bias + rows[0].direction * kMostGates * width;
+  const bool backwards = layer.RunsBackwards(Pass::kForward, rows[0].direction);
   const Floats zeros(saved);
-  Floats x(row.columns), products(row.columns), factors(saved);
-  row.LoadCarry();
+  Floats x(rows[0].columns), factors(saved);
   for (int step = 0; step < layer.steps; ++step) {
-    const int64_t position = layer.Position(row.index, row.direction, step, row.length, backwards);
-    const bool is_real = step < row.length;
-    Write(layer.dtype, problem.previous, position, is_real ? row.h : zeros, width);
-    if (is_real) {
-      Read(layer.dtype, problem.projected, position, x);
-      std::fill(products.begin(), products.end(), 0.0f);
-      AddProduct(row.h.data(), width, weights.data(), products.data(), row.columns);
-      StepUnitsForward<kCell>(width, row.c.data(), row.h.data(), x.data(), bias, products.data(),
-                              factors.data());
+    if (step < longest) AddProducts(rows, &Row::h, weights, &Row::gates);
+    for (Row& row : rows) {
+      const int64_t position =
+          layer.Position(row.index, row.direction, step, row.length, backwards);
+      const bool is_real = step < row.length;
+      Write(layer.dtype, problem.previous, position, is_real ? row.h : zeros, width);
+      if (is_real) {
+        Read(layer.dtype, problem.projected, position, x);
+        StepUnitsForward<kCell>(width, row.c.data(), row.h.data(), x.data(), bias, row.gates.data(),
+                                factors.data());
+      }
+      std::ranges::fill(row.gates, 0.0f);
+      Write(layer.dtype, problem.y, position, is_real ? row.h : zeros, width);
+      Write(layer.dtype, problem.factors, position, is_real ? factors : zeros, saved);
     }
-    Write(layer.dtype, problem.y, position, is_real ? row.h : zeros, width);
-    Write(layer.dtype, problem.factors, position, is_real ? factors : zeros, saved);
   }
-  row.StoreCarry();
+  for (const Row& row : rows) row.StoreCarry();
 }
 
 template <Cell kCell>
-void Backward(const BackwardProblem& problem, const Floats& transposed, Row row) {
+void Backward(const BackwardProblem& problem, const Panels& transposed, std::span<Row> rows) {
   const Layer& layer = problem.layer;
-  const int width = row.width;
-  const bool backwards = layer.RunsBackwards(Pass::kBackward, row.direction);
-  const Floats zeros(row.columns);
-  Floats dy(width), factors(FactorCount(kCell) * width), dx(row.columns), dz(row.columns);
-  row.LoadCarry();
-  for (int step = 0; step < layer.steps; ++step) {
-    const int64_t position = layer.Position(row.index, row.direction, step, row.length, backwards);
-    const bool is_real = step < row.length;
-    if (is_real) {
-      Read(layer.dtype, problem.dy, position, dy);
-      Read(layer.dtype, problem.factors, position, factors);
-      StepUnitsBackward<kCell>(width, row.c.data(), row.h.data(), dy.data(), factors.data(),
-                               dx.data(), dz.data());
-      AddProduct(dz.data(), row.columns, transposed.data(), row.h.data(), width);
+  const int width = layer.width, columns = rows[0].columns, longest = LongestOf(rows);
+  const bool backwards = layer.RunsBackwards(Pass::kBackward, rows[0].direction);
+  const Floats zeros(columns);
+  Floats dy(width), factors(FactorCount(kCell) * width), dx(columns);
+  for (int step = 0; step <= layer.steps; ++step) {
+    for (Row& row : rows) {
+      // Now, since the longer rows' products go on adding to it.
+      if (step == row.length) row.StoreCarry();
+      if (step == layer.steps) continue;
+      const int64_t position =
+          layer.Position(row.index, row.direction, step, row.length, backwards);
+      const bool is_real = step < row.length;
+      if (is_real) {
+        Read(layer.dtype, problem.dy, position, dy);
+        Read(layer.dtype, problem.factors, position, factors);
+        StepUnitsBackward<kCell>(width, row.c.data(), row.h.data(), dy.data(), factors.data(),
+                                 dx.data(), row.gates.data());
+      }
+      Write(layer.dtype, problem.d_projected, position, is_real ? dx : zeros, columns);
+      Write(layer.dtype, problem.d_product, position, is_real ? row.gates : zeros, columns);
     }
-    Write(layer.dtype, problem.d_projected, position, is_real ? dx : zeros, row.columns);
-    Write(layer.dtype, problem.d_product, position, is_real ? dz : zeros, row.columns);
+    if (step < longest) AddProducts(rows, &Row::gates, transposed, &Row::h);
   }
-  row.StoreCarry();
 }
 
-Floats WeightsOf(const Layer& layer, int direction, Pass pass) {
+Panels WeightsOf(const Layer& layer, int direction, Pass pass) {
   const int width = layer.width, columns = GateCount(layer.cell) * width;
   Floats weights(width * columns);
   Read(layer.dtype, layer.weights, direction, weights);
-  if (pass == Pass::kForward) return weights;
-  Floats transposed(weights.size());
-  for (int i = 0; i < width; ++i) {
-    for (int j = 0; j < columns; ++j) transposed[j * width + i] = weights[i * columns + j];
+  if (pass == Pass::kForward) {
+    return Panels(width, columns, [&](int i, int j) { return weights[i * columns + j]; });
   }
-  return transposed;
+  return Panels(columns, width, [&](int j, int i) { return weights[i * columns + j]; });
 }
 
 template <auto kLstm, auto kGru, class Problem>
-void ForEachRow(Device device, const Problem& problem, Pass pass) {
+void ForEachFewRows(Device device, const Problem& problem, Pass pass) {
   const Layer& layer = problem.layer;
-  const int64_t piece = ItemsPerTask(int64_t{layer.steps} * kMostGates * layer.width);
+  constexpr int kFew = Panels::kMostRows;
+  const int64_t piece = kFew * ItemsPerTask(int64_t{layer.steps} * kFew * kMostGates * layer.width);
   for (int direction = 0; direction < layer.directions; ++direction) {
-    const Floats weights = WeightsOf(layer, direction, pass);
+    const Panels weights = WeightsOf(layer, direction, pass);
     ParallelFor(device, layer.rows, piece, [&](int64_t first, int64_t end) {
-      for (int row = first; row < end; ++row) {
-        if (layer.cell == Cell::kLstm) {
-          kLstm(problem, weights, {layer, row, direction});
-        } else {
-          kGru(problem, weights, {layer, row, direction});
+      for (; first < end; first += kFew) {
+        std::vector<Row> rows;
+        for (int row = first; row < Min(first + kFew, end); ++row) {
+          rows.push_back({layer, row, direction});
+          rows.back().LoadCarry();
         }
+        layer.cell == Cell::kLstm ? kLstm(problem, weights, rows) : kGru(problem, weights, rows);
       }
     });
   }
+}
+
+// For a result that has so many values for each unit and step, or is null.
+void PreferHugePagesFor(const Layer& layer, void* result, int values) {
+  const int64_t units = int64_t{layer.rows} * layer.steps * layer.directions * layer.width;
+  if (result) PreferHugePages(result, units * values * BytesOf(layer.dtype));
 }
 
 }  // namespace
@@ -190,11 +204,16 @@ ScratchSizes ScratchSizesOf(Pass, int, int, bool) { return {}; }
 bool UsesMatrixCores(int, bool) { return false; }
 
 void RunForward(Device device, const ForwardProblem& problem) {
-  ForEachRow<Forward<Cell::kLstm>, Forward<Cell::kGru>>(device, problem, Pass::kForward);
+  PreferHugePagesFor(problem.layer, problem.y, 1);
+  PreferHugePagesFor(problem.layer, problem.previous, 1);
+  PreferHugePagesFor(problem.layer, problem.factors, FactorCount(problem.layer.cell));
+  ForEachFewRows<Forward<Cell::kLstm>, Forward<Cell::kGru>>(device, problem, Pass::kForward);
 }
 
 void RunBackward(Device device, const BackwardProblem& problem) {
-  ForEachRow<Backward<Cell::kLstm>, Backward<Cell::kGru>>(device, problem, Pass::kBackward);
+  PreferHugePagesFor(problem.layer, problem.d_projected, GateCount(problem.layer.cell));
+  PreferHugePagesFor(problem.layer, problem.d_product, GateCount(problem.layer.cell));
+  ForEachFewRows<Backward<Cell::kLstm>, Backward<Cell::kGru>>(device, problem, Pass::kBackward);
 }
 
 }  // namespace miops::recurrent

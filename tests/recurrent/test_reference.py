@@ -47,7 +47,7 @@ def lowered(ops, platform, rows, width, dtype="float32", **options):
 
 @pytest.mark.parametrize("platform", jax_miops.kernel_platforms())
 def test_auto_leaves_to_xla_what_it_does_sooner(platform):
-    for_kernel, for_xla = [(4, 32), (4, 33)] if platform == "cpu" else [(16, 1024), (129, 1024)]
+    for_kernel, for_xla = [(4, 512), (4, 513)] if platform == "cpu" else [(16, 1024), (129, 1024)]
     assert targets_in(lowered(jax_miops, platform, *for_kernel))
     assert not targets_in(lowered(jax_miops, platform, *for_xla))
     assert targets_in(lowered(Forced("kernel"), platform, *for_xla))

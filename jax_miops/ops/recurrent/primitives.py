@@ -15,8 +15,8 @@ from jax_miops.ops.recurrent.arguments import GATES, Options
 
 MOST_UNITS = 1024
 _MOST_POSITIONS = 2**30  # Of rows, times steps, times directions.
-# The CPU's kernel needs enough units to fill a vector, and with many, XLA's products are quicker.
-_WIDTHS_ON_CPU = range(8, 33)
+# The CPU's kernel needs a vector of units. XLA shares a wide product among more threads.
+_WIDTHS_ON_CPU = range(4, 513)
 # On a GPU they are quicker beyond this many rows, for layers up to each width. Measured on an H100.
 _MOST_ROWS = {64: 8192, 256: 1024, 512: 256, MOST_UNITS: 16}
 _MOST_ROWS_ON_MATRIX_CORES = {256: 3072, 512: 640, 640: 384, MOST_UNITS: 128}

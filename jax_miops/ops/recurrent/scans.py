@@ -35,6 +35,10 @@ def forward(
         b = jnp.split(jnp.expand_dims(bias[direction], range(lengths.ndim - 1)), 4, -1)
 
         def step(before: Arrays, inputs: Arrays) -> tuple[Arrays, Arrays]:
+            if options.cell == "gru" and not saves:
+                # XLA's CPU code would fuse the step's slice into the tanh, and not vectorise that.
+                barrier = jax.lax.optimization_barrier
+                inputs = jax.lax.platform_dependent(inputs, cpu=barrier, default=list)
             x = jnp.split(inputs[0].astype(carry.dtype), gates, -1)
             p = jnp.split(_product(before[-1], own_weights, options), gates, -1)
             after, factors = (_lstm if options.cell == "lstm" else _gru)(before, x, p, b)
