@@ -54,8 +54,9 @@ class Beam {
                           Max<double>(frame.blank_score, frame.tokens[0].score),
                           weights_.threshold);
     unextended_.Sum(beam, frame);
+    const double score_to_beat = Max(WorstOfFullBeam(), pruning.UnderCutoff(UnextendedScore(0)));
     const std::span<const Extension> extensions =
-        extensions_.List(beam, frame, unextended_, pruning, ScoreToBeat(), scorer);
+        extensions_.List(beam, frame, unextended_, pruning, score_to_beat, scorer);
     Refill(Choose(frame, extensions, pruning, scorer), frame, extensions, scorer);
   }
 
@@ -69,7 +70,7 @@ class Beam {
   }
 
   // See bound.h.
-  double ScoreToBeat() const {
+  double WorstOfFullBeam() const {
     if (size_ < problem_.beam_size || may_hold_dominated_ || reserves_a_slot_) return kImpossible;
     double worst = kInfinity<double>;
     for (int slot = 0; slot < size_; ++slot) worst = Min(worst, UnextendedScore(slot));

@@ -1,8 +1,10 @@
 // Skips extensions that cannot enter the beam, without asking the scorer. No result depends on it.
 //
-// If the beam is full and holds nothing dominated, an extension must beat the worst of its
-// unextended hypotheses. A word's look-ahead only falls as it grows, so letters that spell on can
-// add no more to a score than their partial bonus. On noisy speech that settles three in four.
+// An extension must reach step 3's cutoff. If the beam is full and holds nothing dominated, it must
+// also beat the worst of the unextended hypotheses.
+//
+// A word's look-ahead only falls as it grows, so letters that spell on can add no more to a score
+// than their partial bonus. On noisy speech that settles three in four.
 #pragma once
 
 #include "ctc_beam/beam.h"

@@ -31,10 +31,15 @@ class Extensions {
   std::span<const Extension> List(Slots beam, const Frame<Real>& frame,
                                   const UnextendedBeam<Real>& unextended, const Pruning& pruning,
                                   double score_to_beat, const Scorer& scorer) {
-    double scores[kMaxBeam], bounds[kMaxBeam];
+    // The second bound is for a repeat of the last label, which extends only paths in a blank.
+    double scores[kMaxBeam], bounds[kMaxBeam][2];
+    int lasts[kMaxBeam];
     for (int slot = 0; slot < std::ssize(beam); ++slot) {
-      scores[slot] = beam[slot]->total + beam[slot]->text_total;
-      bounds[slot] = scores[slot] + beam[slot]->most_gain;
+      const Slot& self = *beam[slot];
+      scores[slot] = self.total + self.text_total;
+      bounds[slot][0] = scores[slot] + self.most_gain;
+      bounds[slot][1] = self.in_blank + self.text_total + self.most_gain;
+      lasts[slot] = self.last;
     }
     words_.StartFrame();
     Extension* next = extensions_.get();
@@ -58,7 +63,8 @@ class Extensions {
         int parent_count = cuts == 0 ? always : 0;
         for (int slot = parent_count; slot < end; ++slot) {
           parents[parent_count] = slot;
-          parent_count += pruning.IsWorthScoring(scores[slot] + score) & (bounds[slot] >= least) &
+          const double bound = bounds[slot][lasts[slot] == label];
+          parent_count += pruning.IsWorthScoring(scores[slot] + score) & (bound >= least) &
                           !HasBit(merged_cuts[slot], cuts);
         }
 

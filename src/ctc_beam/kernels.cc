@@ -97,6 +97,8 @@ class RowSearch {
 }  // namespace
 
 void Search(Device device, const Problem& problem) {
+  const int64_t state_words = problem.next.At(problem.logits.rows, 0) - problem.next.words;
+  PreferHugePages(problem.next.words, state_words * sizeof(int32_t));
   DispatchFloat(problem.logits.dtype, [&](auto logit) {
     ParallelFor(device, problem.logits.rows, 1,
                 [&](int64_t row, int64_t) { RowSearch<decltype(logit)>(problem, row).Run(); });

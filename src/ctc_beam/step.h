@@ -85,6 +85,12 @@ class Pruning {
     return Max(Max(unextended, extended) - width_, kLowest<float>);
   }
 
+  // A score that step 3 is sure to drop, despite rounding, given that of slot 0 unextended.
+  MIOPS_INLINE double UnderCutoff(double unextended) const {
+    const double cutoff = Cutoff(Relative(unextended), kImpossible);
+    return base_ + cutoff - 1e-6 * ::fabs(cutoff);
+  }
+
  private:
   double base_;
   float width_;

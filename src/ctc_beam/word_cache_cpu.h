@@ -35,7 +35,7 @@ class WordCache {
     const bool is_new = keys_[bucket] != key;
     requests_[fresh - first_new_] = {&parent, &piece};  // Kept only if new, which saves a branch.
     keys_[bucket] = key;
-    indices_[bucket] = is_new ? fresh : indices_[bucket];
+    indices_[bucket] += (fresh - indices_[bucket]) * is_new;  // With no branch.
     count_ = fresh + is_new;
     return &words_[indices_[bucket]];
   }
