@@ -11,7 +11,7 @@ namespace {
 constexpr int kFewClasses = 31;  // More fill the vectors of one frame.
 constexpr int kStretch = 128;    // Frames whose logits stay in the first-level cache.
 
-// Finding the best score first lets the longer of the two loops vectorise.
+// Finding the best score first lets both loops vectorise.
 template <class T>
 int WinnerOf(const T* logits, int classes) {
   using Real = RealOf<T>;
@@ -19,8 +19,8 @@ int WinnerOf(const T* logits, int classes) {
   const auto larger_or_nan = [](Real a, Real b) { return b != b ? b : Max(a, b); };
   const Real top = ReduceInLanes(classes, -kInfinity<Real>, score, larger_or_nan);
   if (top != top) return kNanWinner;
-  int winner = 0;
-  while (winner < classes - 1 && score(winner) != top) ++winner;
+  int winner = classes - 1;
+  for (int i = 0; i < classes; ++i) winner = Min(winner, score(i) == top ? i : classes);
   return winner;
 }
 

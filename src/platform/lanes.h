@@ -38,10 +38,8 @@ inline T ReduceInLanes(int count, T identity, Term term, Combine combine) {
   T total = identity;
   for (; i < count; ++i) total = combine(total, term(i));
   if (count < kCpuLanes) return total;
-  for (int half = kCpuLanes / 2; half > 0; half /= 2) {
-    for (int lane = 0; lane < half; ++lane) lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-  }
-  return combine(total, lanes[0]);
+  for (T lane : lanes) total = combine(total, lane);
+  return total;
 }
 
 template <class Real>
@@ -76,12 +74,13 @@ inline void ForEachInLanes(int first, int end, Body body) {
     for (int i = first; i < end; ++i) body(i);
     return;
   }
-  for (; first < end; first += kLanes) {
-    const int start = Min(first, end - kLanes);
+  const auto take_vector = [&](int start) {
     MIOPS_INDEPENDENT_ITERATIONS
 #pragma GCC unroll 1
     for (int lane = 0; lane < kLanes; ++lane) body(start + lane);
-  }
+  };
+  for (; first < end - kLanes; first += kLanes) take_vector(first);
+  take_vector(end - kLanes);
 }
 
 }  // namespace miops
