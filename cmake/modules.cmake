@@ -47,17 +47,22 @@ foreach(folder ${folders})
   endif()
 endforeach()
 
+# GCC's jump threading copies the code after each clamp, and a vectorised loop runs every copy.
+# Dropout has no clamps, and its scalar code gains from the threading.
+set(clamping_sources ${MIOPS_CPU_SOURCES})
+list(FILTER clamping_sources EXCLUDE REGEX "/dropout/[^/]+$")
+set_source_files_properties(${clamping_sources} PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-thread-jumps>)
+
 function(miops_configure name)
   target_include_directories(${name} PRIVATE ${MIOPS_SRC})
   target_include_directories(${name} SYSTEM PRIVATE ${MIOPS_JAXLIB_DIR}/include)
   target_compile_definitions(${name} PRIVATE
     MIOPS_MODULE=${name} MIOPS_JAXLIB_VERSION="${MIOPS_JAXLIB_VERSION}")
   # Nothing reads errno or the floating-point flags, and honouring them stops loops vectorising.
-  # GCC's jump threading copies the code after each clamp, and a vectorised loop runs every copy.
   # Kernels read memory as packs of elements, which strict aliasing forbids.
   target_compile_options(${name} PRIVATE
     $<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno -fno-trapping-math>
-    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-thread-jumps>
     $<$<COMPILE_LANGUAGE:CXX,HIP>:-Wall -Wextra -fno-strict-aliasing>)
 endfunction()
 
