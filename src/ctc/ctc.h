@@ -33,7 +33,7 @@
 //   occupancy    [slot, label]      Real              saved; first holds an inflow's mantissa
 //   exponents    [slot, label]      Scaled::Int       scratch; that inflow's exponent. A GPU packs
 //                                                     each label's for a few slots together
-//   emissions    [slot, column]     Scaled            scratch
+//   emissions    [slot, column]     Scaled            scratch; a CPU's are in emissions_cpu.h
 //   frontiers    [direction, pair]  Pair              scratch, GPU
 //   seams        [tile, slot]       Scaled            scratch, GPU
 //

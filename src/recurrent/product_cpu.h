@@ -18,9 +18,11 @@ class Panels {
   template <class At>
   Panels(int inputs, int outputs, At at)
       : inputs_(inputs), outputs_(outputs), values_(inputs * RoomFor(outputs)) {
-    for (int i = 0; i < inputs; ++i) {
-      for (int j = 0; j < outputs; ++j) {
-        values_[(j / kColumns * inputs + i) * kColumns + j % kColumns] = at(i, j);
+    for (int first = 0; first < outputs; first += kColumns) {
+      const int columns = Min(kColumns, outputs - first);
+      for (int i = 0; i < inputs; ++i) {
+        float* const row = &values_[first * inputs + i * kColumns];
+        for (int j = 0; j < columns; ++j) row[j] = at(i, first + j);
       }
     }
   }
