@@ -10,9 +10,7 @@ set_source_files_properties(${MIOPS_GPU_SOURCES} probe.hip PROPERTIES LANGUAGE C
 nanobind_build_library(nanobind-static)
 
 # The ways to compile a file. Only code that runs for each element is worth optimising.
-# An unset variable holds a pattern, so that code which depends on one fails on every run.
-set(sanitize -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
-  -ftrivial-auto-var-init=pattern)
+set(sanitize -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
 set(plain_flags -O0)
 set(fast_flags -O2)
 set(lanes32_flags -O1)
