@@ -35,5 +35,7 @@ def test_the_recurrent_kernel_reaches_each_device_flat_and_whole():
     call = jax.jit(functools.partial(LSTM.call, jax_miops), in_shardings=shardings)
     text = call.lower(*LSTM.arguments).compile().as_text()
     (operands,) = re.findall(r'"miops_recurrent", operand_layout_constraints=(.*?), api_v', text)
-    assert f"f32[{LSTM.shared[-1].size}]" in operands
+    # One row each of the projected inputs and the carry, and then the weights and the bias.
+    expected = ["1,1,6,1,32", "1,1,1,2,8", str(LSTM.shared[-1].size), "32"]
+    assert re.findall(r"f32\[([\d,]+)\]", operands) == expected
     assert "all-gather" not in text
