@@ -35,8 +35,8 @@ void DrawByColumns(Device device, const XorwowProblem& p) {
     for (int64_t start = 0; start < p.index_extent; start += kIndicesAtOnce) {
       const int64_t end = Min(start + kIndicesAtOnce, p.index_extent);
       for (size_t i = 0; i < engines.size(); ++i) {
-        Xorwow engine =
-            engines[i];  // No byte of the mask can alias this, so it stays in registers.
+        // No byte of the mask can alias this copy, so it stays in registers.
+        Xorwow engine = engines[i];
         FillColumn(p, example, engine, start + first + i, end);
         engines[i] = engine;
       }
