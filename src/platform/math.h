@@ -104,6 +104,14 @@ MIOPS_INLINE float Log1pOfUnit(float u) {
   return (series * u + 1.0f) * u;
 }
 
+// log(x) for a finite x of at least 1, with none of logf's special cases.
+MIOPS_INLINE float LogFromOne(float x) {
+  const int bits = BitCast<int>(x);
+  const float exponent = BitCast<float>(BitCast<int>(kRounder) + (bits >> 23) - 127) - kRounder;
+  const float mantissa = BitCast<float>((bits & 0x7fffff) | BitCast<int>(1.0f));
+  return Log1pOfUnit(mantissa - 1) + exponent * static_cast<float>(kLn2);
+}
+
 MIOPS_INLINE uint64_t MultiplyHigh(uint64_t a, uint64_t b) {
 #if defined(__CUDA_ARCH__)
   return __umul64hi(a, b);

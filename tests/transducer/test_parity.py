@@ -33,28 +33,32 @@ def test_classes(classes, dtype):
     [
         TDT | {"fastemit": 0.25},
         {"durations": (1, 2, 3, 5, 6, 8, 30), "zero_infinity": True},
+        {"durations": (0, 1), "zero_infinity": True},
+        {"durations": (0, 2, 4), "zero_infinity": True},
         TDT | {"apply_softmax": False},
         {"apply_softmax": False},
     ],
-    ids=["tdt", "many durations", "raw tdt", "raw"],
+    ids=["tdt", "many durations", "two durations", "even durations", "raw tdt", "raw"],
 )
 def test_options(options):
     assert_matches_float64(random_batch(*RAGGED, 6, **options), **options)
 
 
-# The last row that has a thread for each column, and the first that has not.
+# The last rows that have a thread for each column, and the first that have not.
 @pytest.mark.waves
 @pytest.mark.boundary
-@pytest.mark.parametrize(("frames", "count"), [(2, 1023), (2, 1024)])
-def test_many_labels(frames, count):
-    assert_matches_float64(random_batch([frames], [count], 3), atol=1e-5)
+@pytest.mark.parametrize(("count", "options"), [(1023, {}), (1024, {}), (383, TDT), (384, TDT)])
+def test_many_labels(count, options):
+    batch = random_batch([6 if options else 2], [count], 3, **options)
+    assert_matches_float64(batch, atol=1e-5, **options)
 
 
-# The last two have diagonals that are longer than a block.
+# The middle two have diagonals that are longer than a block.
 @pytest.mark.slow
 @pytest.mark.skipif(IS_STAND_IN, reason="too long to emulate")
 @pytest.mark.parametrize(
-    ("frames", "count", "options"), [(1500, 300, {}), (600, 4096, {}), (700, 600, TDT)]
+    ("frames", "count", "options"),
+    [(1500, 300, {}), (600, 4096, {}), (700, 600, TDT), (1500, 300, TDT)],
 )
 def test_long_rows_keep_their_accuracy(frames, count, options):
     batch = random_batch([frames], [count], 8, **options)

@@ -12,7 +12,7 @@ import numpy as np
 from jax_miops._core.cases import WIDE_DTYPES, Case, exact_values, value_and_gradient
 
 _TARGETS = ["transducer", "transducer_arcs", "transducer_bwd"]
-_DURATIONS = (0, 1, 2)
+_DURATIONS = [(0, 1, 2), (0, 1, 3)]  # On a GPU, those with a gap have a kernel of their own.
 
 
 def cases(random: np.random.Generator) -> Iterator[Case]:
@@ -20,14 +20,15 @@ def cases(random: np.random.Generator) -> Iterator[Case]:
     frames, counts = np.array([5, 9], np.int32), np.array([66, 3], np.int32)
     batch = [
         exact_values(random, 2, 9, 67, 29),
-        random.integers(1, 29 - len(_DURATIONS), (2, 66), np.int32),
+        random.integers(1, 29 - len(_DURATIONS[0]), (2, 66), np.int32),
         frames,
         counts,
     ]
     inputs = [np.array([1, 1.5]), *batch]
     yield Case("transducer", _loss, inputs, _TARGETS)
-    with_durations = functools.partial(_loss, durations=_DURATIONS, sigma=0.0625, fastemit=0.25)
-    yield Case("transducer with durations", with_durations, inputs, _TARGETS, ["float32"])
+    for durations in _DURATIONS:
+        tdt = functools.partial(_loss, durations=durations, sigma=0.0625, fastemit=0.25)
+        yield Case(f"transducer with durations {durations}", tdt, inputs, _TARGETS, ["float32"])
     yield Case("transducer alignment", _align, batch, ["transducer_align"], WIDE_DTYPES)
 
 
