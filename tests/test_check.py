@@ -28,7 +28,9 @@ def test_check_passes_and_reaches_every_kernel_variant(command):
         after = CPU_MODULE.kernel_runs()
         idle = [kernel for kernel, runs in after.items() if runs == before[kernel]]
         # No op uses the probe, and a build of some ops may leave out those that use `sequence`.
-        spare = "ProbeKernel|::sequence::" if os.environ.get("MIOPS_OPS") else "ProbeKernel"
+        # One recurrent variant is only for chips that have more shared memory than this.
+        spare = "ProbeKernel|MatrixProduct, 1024, 32"
+        spare += "|::sequence::" if os.environ.get("MIOPS_OPS") else ""
         assert [kernel for kernel in idle if not re.search(spare, kernel)] == []
 
 

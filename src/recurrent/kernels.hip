@@ -8,19 +8,22 @@ namespace {
 template <class Problem>
 void Run(Device device, const Problem& problem, Pass pass) {
   const Layer& layer = problem.layer;
-  WithVariant(layer.width, layer.exact, [&]<class V>(V) {
-    PackWeights(device, layer, pass, V::PartitionOf(pass), V::kUnits);
-  });
+  const int message_words =
+      WithVariant(layer.width, layer.exact, CurrentChip().shared_bytes, [&]<class V>(V) {
+        PackWeights(device, layer, pass, V::PartitionOf(pass), V::kUnits);
+        return V::MessageWords(pass);
+      });
   if (layer.width <= kMostUnitsInOneBlock) return RunInOneBlock(device, problem);
-  const ScratchSizes words = ScratchSizesOf(pass, layer.width, layer.directions, layer.exact);
-  ClearTicketsAndRings(device, layer, layer.rows * words.rings);
+  const int64_t rings = int64_t{layer.rows} * layer.directions;
+  ClearTicketsAndRings(device, layer, rings * kRingSlots * message_words);
   RunInTeams(device, problem);
 }
 
 }  // namespace
 
 ScratchSizes ScratchSizesOf(Pass pass, int width, int directions, bool exact) {
-  return WithVariant(width, exact, [&]<class V>(V) {
+  // The chip is not known yet. One with more shared memory needs less scratch.
+  return WithVariant(width, exact, /*shared_bytes=*/0, [&]<class V>(V) {
     const int64_t blocks = directions * CeilDiv(width, V::kUnits);
     return ScratchSizes{
         .packed = kTicketWords + blocks * V::PartitionOf(pass).Loads() * kProductThreads * 4,
@@ -29,7 +32,8 @@ ScratchSizes ScratchSizesOf(Pass pass, int width, int directions, bool exact) {
 }
 
 bool UsesMatrixCores(int width, bool exact) {
-  return WithVariant(width, exact, []<class V>(V) { return V::Forward::Dealt().on_matrix_cores; });
+  return WithVariant(width, exact, /*shared_bytes=*/0,
+                     []<class V>(V) { return V::Forward::Dealt().on_matrix_cores; });
 }
 
 void RunForward(Device device, const ForwardProblem& problem) {

@@ -54,7 +54,7 @@ __global__ void MIOPS_BOUNDS(kProductThreads, V::kBlocksWanted)
   const Layer& layer = problem.layer;
   const Place<V> place(layer, Pass::kForward);
   typename V::Forward product;
-  product.Load(PackedWeights(layer, product.Dealt(), place.direction));
+  product.Load(PackedWeights(layer, product.Dealt(), place.direction), memory.h);
   const Gates bias = place.has_unit ? LoadBias(problem, place.direction, place.unit) : Gates{};
   float& c = memory.c[place.unit];
   float& h = memory.h.rows[0][place.unit / 4].at[place.unit % 4];
@@ -104,7 +104,7 @@ __global__ void MIOPS_BOUNDS(kProductThreads, V::kBlocksWanted)
   const Layer& layer = problem.layer;
   const Place<V> place(layer, Pass::kBackward);
   typename V::Backward product;
-  product.Load(PackedWeights(layer, product.Dealt(), place.direction));
+  product.Load(PackedWeights(layer, product.Dealt(), place.direction), memory.dz);
   if (place.step_in_chunk == 0) {
     memory.gradients[place.unit] = place.FirstCarry(layer);
     memory.dz.rows[0][place.unit] = {};

@@ -19,7 +19,7 @@
 namespace miops::recurrent {
 
 constexpr int kProductThreads = 256;
-constexpr int kMostDepth = 24;  // See Partition::Depth.
+constexpr int kMostDepth = 32;  // See Partition::Depth.
 
 using Four = Gates;
 
@@ -67,7 +67,7 @@ class PlainProduct {
     Four rows[kRows][kInputCount / 4];
   };
 
-  MIOPS_DEVICE void Load(const uint4* packed) {
+  MIOPS_DEVICE void Load(const uint4* packed, Operand&) {
     MIOPS_UNROLL
     for (int i = 0; i < kOwn * kFours; ++i) {
       weights_[i / kFours][i % kFours] = BitCast<Four>(packed[i * kProductThreads + threadIdx.x]);
@@ -132,6 +132,13 @@ class Scale {
   int exponent_;  // Of the inverse, with float32's bias.
 };
 
+template <int kLoads>
+struct SharedWeights {
+  uint4 weights[kLoads][kProductThreads];
+};
+template <>
+struct SharedWeights<0> {};
+
 // On the matrix cores, with sums in float32. The weights are MultiplyTiles's A, whose rows g and
 // g + 8 are neighbouring outputs, and eight of our rows are the columns of its B.
 template <int kOutputCount, int kInputCount, int kPartCount, int kRows>
@@ -140,17 +147,23 @@ class MatrixProduct {
   static constexpr int kOutputs = kOutputCount, kParts = kPartCount;
   static MIOPS_INLINE constexpr Partition Dealt() { return {true, kOutputs, kInputCount, kParts}; }
 
-  struct alignas(16) Operand {
+  // Weights past 160 registers a thread stay in shared memory, beside the rows.
+  static constexpr int kTiles = Dealt().OwnTiles(), kDepth = Dealt().Depth();
+  static constexpr int kDepthInRegisters = Min(kDepth, 40 / kTiles);
+
+  struct alignas(16) Operand : SharedWeights<kTiles*(kDepth - kDepthInRegisters)> {
     uint2 rows[kRows][kInputCount / 4 + 8];  // The padding puts neighbours in different banks.
     float inverse_scales[kRows];
   };
 
-  MIOPS_DEVICE void Load(const uint4* packed) {
+  MIOPS_DEVICE void Load(const uint4* packed, Operand& operand) {
     MIOPS_UNROLL
     for (int tile = 0; tile < kTiles; ++tile) {
       const uint4* own = packed + tile * (kDepth + 1) * kProductThreads + threadIdx.x;
       MIOPS_UNROLL
-      for (int k = 0; k < kDepth; ++k) weights_[tile][k] = own[k * kProductThreads];
+      for (int k = 0; k < kDepth; ++k) {
+        WeightsAt(*this, operand, tile, k) = own[k * kProductThreads];
+      }
       inverse_scales_[tile][0] = BitCast<float>(own[kDepth * kProductThreads].x);
       inverse_scales_[tile][1] = BitCast<float>(own[kDepth * kProductThreads].y);
     }
@@ -187,8 +200,9 @@ class MatrixProduct {
         const uint4 b = *reinterpret_cast<const uint4*>(column + Dealt().InputOf(0, k) / 4);
         MIOPS_UNROLL
         for (int tile = 0; tile < kTiles; ++tile) {
-          MultiplyTiles(chains[0][tile], weights_[tile][k], {b.x, b.y});
-          MultiplyTiles(chains[kChains - 1][tile], weights_[tile][k + 1], {b.z, b.w});
+          MultiplyTiles(chains[0][tile], WeightsAt(*this, operand, tile, k), {b.x, b.y});
+          MultiplyTiles(chains[kChains - 1][tile], WeightsAt(*this, operand, tile, k + 1),
+                        {b.z, b.w});
         }
       }
       MIOPS_UNROLL
@@ -212,10 +226,20 @@ class MatrixProduct {
   }
 
  private:
-  static constexpr int kTiles = Dealt().OwnTiles(), kDepth = Dealt().Depth();
   static_assert(kDepth <= kMostDepth);
 
-  uint4 weights_[kTiles][kDepth];
+  // No other thread touches them, so even those in shared memory need no barrier.
+  template <class Self, class Memory>
+  static MIOPS_DEVICE auto& WeightsAt(Self& self, Memory& operand, int tile, int k) {
+    if constexpr (kDepthInRegisters < kDepth) {
+      if (k >= kDepthInRegisters) {
+        return operand.weights[(k - kDepthInRegisters) * kTiles + tile][threadIdx.x];
+      }
+    }
+    return self.weights_[tile][k];
+  }
+
+  uint4 weights_[kTiles][kDepthInRegisters];
   float inverse_scales_[kTiles][2];
 };
 

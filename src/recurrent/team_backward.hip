@@ -54,7 +54,8 @@ struct FloatMessages {
 };
 
 // [receiving block, sending block, unit], in bfloat16, where the tag takes a bit from every other
-// value. This is for the widest bfloat16 layers, whose rings would otherwise overflow the L2 cache.
+// value. This is for the largest teams in bfloat16, whose rings would otherwise overflow the L2
+// cache.
 template <class V>
 struct Bfloat16Messages {
   static constexpr int kWords = V::kUnits / 2;  // From one block to another.
@@ -116,7 +117,8 @@ __global__ void MIOPS_BOUNDS(kProductThreads, V::kBlocksWanted)
   Member<V> member(layer, Pass::kBackward, schedule, memory->team);
   typename V::Backward product;
   product.Load(
-      PackedWeights(layer, product.Dealt(), member.direction * schedule.team_size + member.rank));
+      PackedWeights(layer, product.Dealt(), member.direction * schedule.team_size + member.rank),
+      memory->dz);
 
   Receiver receiver;
   BackwardInputs inputs;
@@ -156,10 +158,10 @@ __global__ void MIOPS_BOUNDS(kProductThreads, V::kBlocksWanted)
 
 void RunInTeams(Device device, const BackwardProblem& problem) {
   const Layer& layer = problem.layer;
-  WithTeamVariant(layer.width, layer.exact, [&]<class V>(V) {
-    static_assert(sizeof(Memory<V>) <= 64 << 10);
+  WithTeamVariant(layer.width, layer.exact, CurrentChip().shared_bytes, [&]<class V>(V) {
+    static_assert(sizeof(Memory<V>) <= kMostSharedBytes<V>);
     static_assert(V::Backward::kParts == 1);
-    if constexpr (V::Backward::Dealt().on_matrix_cores && V::kWidth == kMostUnits) {
+    if constexpr (V::Backward::Dealt().on_matrix_cores && V::kLargestTeam > 32) {
       if (layer.dtype == DType::kBfloat16) {
         return LaunchTeams<V, TeamBackwardKernel<V, Bfloat16Messages<V>>>(device, problem,
                                                                           sizeof(Memory<V>));

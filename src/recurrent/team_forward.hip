@@ -42,7 +42,8 @@ __global__ void MIOPS_BOUNDS(kProductThreads, V::kBlocksWanted)
   Member<V> member(layer, Pass::kForward, schedule, memory->team);
   typename V::Forward product;
   product.Load(
-      PackedWeights(layer, product.Dealt(), member.direction * schedule.team_size + member.rank));
+      PackedWeights(layer, product.Dealt(), member.direction * schedule.team_size + member.rank),
+      memory->h);
   const Gates bias =
       member.unit < layer.width ? LoadBias(problem, member.direction, member.unit) : Gates{};
 
@@ -87,8 +88,8 @@ __global__ void MIOPS_BOUNDS(kProductThreads, V::kBlocksWanted)
 
 void RunInTeams(Device device, const ForwardProblem& problem) {
   const Layer& layer = problem.layer;
-  WithTeamVariant(layer.width, layer.exact, [&]<class V>(V) {
-    static_assert(sizeof(Memory<V>) <= 64 << 10);
+  WithTeamVariant(layer.width, layer.exact, CurrentChip().shared_bytes, [&]<class V>(V) {
+    static_assert(sizeof(Memory<V>) <= kMostSharedBytes<V>);
     LaunchTeams<V, TeamForwardKernel<V>>(device, problem, sizeof(Memory<V>));
   });
 }

@@ -10,7 +10,7 @@
 namespace miops::recurrent {
 
 // A block has `kUnits` units, and works on a tile of `kRows` rows at a time. Its weights take at
-// most 160 registers of each thread, and its shared memory stays within AMD's 64 KiB.
+// most 160 registers of each thread.
 template <template <int, int, int, int> class Product, int kWidest, int kUnitCount, int kRowCount,
           int kForwardParts, int kBackwardParts = 1>
 struct Variant {
@@ -36,7 +36,14 @@ struct Variant {
 
 constexpr int kMostUnitsInOneBlock = 64;
 
-// Each of these calls `body` with the variant for a layer.
+// The shared memory of the variant that keeps some of its weights there. An A100 or an H100 has it.
+constexpr int kRoomForWeights = 144 << 10;
+
+// The others stay within AMD's 64 KiB.
+template <class V>
+constexpr int kMostSharedBytes = V::kWidth * V::kUnits > 640 * 32 ? kRoomForWeights : 64 << 10;
+
+// Each of these calls `body` with the variant for a layer. `shared_bytes` is the chip's.
 template <class Body>
 auto WithOneBlockVariant(int width, Body body) {
   if (width <= 32) return body(Variant<PlainProduct, 32, 32, 1, 2, 8>{});
@@ -44,12 +51,16 @@ auto WithOneBlockVariant(int width, Body body) {
 }
 
 template <class Body>
-auto WithTeamVariant(int width, bool exact, Body body) {
+auto WithTeamVariant(int width, bool exact, int shared_bytes, Body body) {
   if constexpr (kHasMatrixCores) {
     if (!exact) {
       if (width <= 256) return body(Variant<MatrixProduct, 256, 32, 8, 2>{});
       if (width <= 512) return body(Variant<MatrixProduct, 512, 32, 8, 2>{});
       if (width <= 640) return body(Variant<MatrixProduct, 640, 32, 8, 2>{});
+      // Half as many blocks have half as much to tell each other, which is most of a step's time.
+      if (shared_bytes >= kRoomForWeights) {
+        return body(Variant<MatrixProduct, kMostUnits, 32, 8, 2>{});
+      }
       return body(Variant<MatrixProduct, kMostUnits, 16, 16, 4>{});
     }
   }
@@ -59,9 +70,9 @@ auto WithTeamVariant(int width, bool exact, Body body) {
 }
 
 template <class Body>
-auto WithVariant(int width, bool exact, Body body) {
+auto WithVariant(int width, bool exact, int shared_bytes, Body body) {
   if (width <= kMostUnitsInOneBlock) return WithOneBlockVariant(width, body);
-  return WithTeamVariant(width, exact, body);
+  return WithTeamVariant(width, exact, shared_bytes, body);
 }
 
 // `Layer::packed` has a counter of tickets, padded for alignment, and then each block's weights.

@@ -145,7 +145,7 @@ hipError_t Continue(Block& block) {
   threads.clear();
   size_t shared_bytes = 0;
   for (auto& [site, memory] : block.shared_memory) shared_bytes += memory.size;
-  return shared_bytes > kSharedLimit ? "too much shared memory" : hipSuccess;
+  return shared_bytes > shared_limit ? "too much shared memory" : hipSuccess;
 }
 
 int Lane() { return threadIdx.x % wave_width; }
@@ -228,7 +228,7 @@ void MultiplyTiles(float (&c)[4], uint4 a, uint2 b) {
 
 std::string Misbehave(const std::string& fault) {
   std::function<void()> body = [&] {
-    if (fault == "shared") SharedMemory(&fault, kSharedLimit + 1);
+    if (fault == "shared") SharedMemory(&fault, shared_limit + 1);
     if (fault == "barrier" && threadIdx.x < 64) __syncthreads();
     if (fault == "shuffle" && threadIdx.x > 0) __shfl_xor(0, 1);
   };

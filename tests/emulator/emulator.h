@@ -9,7 +9,7 @@
 
 namespace emulator {
 
-constexpr size_t kSharedLimit = 64 << 10;  // AMD's.
+inline size_t shared_limit = 64 << 10;  // AMD's, unless a test changes it.
 constexpr unsigned kThreadLimit = 1024;
 
 // Runs `kernel` for each thread of a grid. Only one grid may run at a time.

@@ -94,6 +94,7 @@ NB_MODULE(_cpu, module) {
     emulator::busy_multiprocessors = busy;
     emulator::schedule_seed = seed;
   });
+  module.def("limit_shared_memory", [](size_t bytes) { emulator::shared_limit = bytes; });
   module.def("use_gpu", [](int gpu) { emulator::current_gpu = gpu; });
   module.def("kernel_queries", [] { return emulator::kernel_queries; });
   module.def("last_error", [] {

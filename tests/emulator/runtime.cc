@@ -48,7 +48,7 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int gpu) {
 }
 
 hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int) {
-  *value = attribute == hipDeviceAttributeMultiprocessorCount ? multiprocessors : kSharedLimit;
+  *value = attribute == hipDeviceAttributeMultiprocessorCount ? multiprocessors : shared_limit;
   return hipSuccess;
 }
 

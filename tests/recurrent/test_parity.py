@@ -5,7 +5,15 @@ import functools
 import jax
 import numpy as np
 import pytest
-from harness import IS_STAND_IN, Forced, assert_same_bits, in_float64, on_kernels, targets_in
+from harness import (
+    CPU_MODULE,
+    IS_STAND_IN,
+    Forced,
+    assert_same_bits,
+    in_float64,
+    on_kernels,
+    targets_in,
+)
 
 import jax_miops
 from recurrent.layers import assert_within, draw, ragged, step_of
@@ -43,6 +51,14 @@ def test_results_and_gradients(cell, kind, width, options):
 @pytest.mark.skipif(not IS_STAND_IN and not HAS_GPU, reason="the CPU has one kernel for all widths")
 def test_a_tile_of_more_than_eight_rows():
     check("gru", "bfloat16", 641, rows=10, steps=2)
+
+
+@pytest.mark.skipif(not CPU_MODULE.architectures, reason="needs the emulator")
+@pytest.mark.parametrize("kind", ["bfloat16", "float32"])
+def test_a_chip_with_room_for_weights_in_shared_memory(kind, request):
+    CPU_MODULE.limit_shared_memory(163 << 10)  # An A100's.
+    request.addfinalizer(lambda: CPU_MODULE.limit_shared_memory(64 << 10))
+    check("lstm", kind, 700, rows=9, steps=2)
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="too slow without a GPU")
