@@ -78,6 +78,33 @@ MIOPS_DEVICE Pack<T, kSize> NarrowPack(const RealOf<T> (&values)[kSize]) {
     return Pack<T, kSize>::Of([&](int i) { return Narrow<T>(values[i]); });
 }
 
+// Whether the chip has one instruction that compares both halves of a word.
+template <class T>
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+constexpr bool kComparesPairs = sizeof(T) == 2;
+#else
+constexpr bool kComparesPairs = false;
+#endif
+
+// Only with kComparesPairs.
+template <class T, int kSize>
+MIOPS_DEVICE Pack<T, kSize> ReplaceZeros(Pack<T, kSize> pack, [[maybe_unused]] T value) {
+#if defined(__CUDA_ARCH__)
+  const uint32_t both = BitCast<uint16_t>(value) * 0x10001u;
+  MIOPS_UNROLL
+  for (uint32_t& word : pack.words) {
+    uint32_t zeros;  // All ones in each half that is 0 or -0.
+    if constexpr (std::is_same_v<T, Float16>) {
+      asm("set.eq.u32.f16x2 %0, %1, %2;" : "=r"(zeros) : "r"(word), "r"(0));
+    } else {
+      asm("set.eq.u32.bf16x2 %0, %1, %2;" : "=r"(zeros) : "r"(word), "r"(0));
+    }
+    word = (word & ~zeros) | (both & zeros);
+  }
+#endif
+  return pack;
+}
+
 // A pack's bytes as the vendor's vector type.
 template <int kBytes>
 struct Vectors {

@@ -43,7 +43,14 @@ struct Elements {
   float zero_label;
 
   MIOPS_DEVICE RealOf<T> x(int i) const { return Widen(xs[i]); }
-  MIOPS_DEVICE RealOf<T> y(int i) const { return LabelOf(Widen(ys[i]), zero_label); }
+  MIOPS_DEVICE RealOf<T> y(int i) const {
+    // Half types are bound by the number of instructions, and this saves one for each element.
+    if constexpr (kComparesPairs<Y>) {
+      return Widen(ReplaceZeros(ys, Narrow<Y>(zero_label))[i]);
+    } else {
+      return LabelOf(Widen(ys[i]), zero_label);
+    }
+  }
   MIOPS_DEVICE RealOf<T> UnlessMasked(int i, RealOf<T> value) const {
     return !kIsMasked || flags[i] != 0 ? value : 0;
   }
