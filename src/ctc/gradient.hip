@@ -126,8 +126,11 @@ void LaunchGradient(Device device, const GradientProblem& p) {
   const Logits& logits = p.batch.logits;
   const int labels = p.batch.MostLabels();
   const int classes = PackedClasses<T>(logits.classes, p.gradient);
-  // The narrowest team that we consider reads the labels' occupancy in two rounds.
-  const int bits = TeamBitsForStretches(classes, labels, CeilDiv(labels, 2 * kLabelsPerThread));
+  // The narrowest team that we consider reads the labels' occupancy in two rounds, or in four if
+  // the frames then still fill the chip. Padded labels make wider teams idle.
+  const auto width_for = [&](int rounds) { return CeilDiv(labels, rounds * kLabelsPerThread); };
+  const int least_bits = TeamBitsPreferring(logits, width_for(2), width_for(4));
+  const int bits = TeamBitsForStretches(classes, labels, 1 << least_bits);
   const int64_t stretches = Stretches(classes, bits);
   const int64_t blocks_per_row = CeilDiv(logits.frames * stretches, kBlockThreads >> bits);
   const Arguments arguments{.team_bits = bits,

@@ -68,7 +68,7 @@ inline int TeamBitsAcrossChip(const Logits& logits, int64_t useful_width) {
 // For one that also gathers `scores` of each frame, and writes them out.
 template <class T>
 int TeamBitsForWriting(const Logits& logits, int scores, int block_threads) {
-  constexpr int kLogitsPerMember = 40, kScoresPerMember = 10;
+  constexpr int kLogitsPerMember = sizeof(T) == 2 ? 80 : 40, kScoresPerMember = 10;
   constexpr int64_t kLeastPreferred = 8;  // Fewer would write parts of memory sectors.
   const int64_t for_work =
       Max(CeilDiv(logits.classes, kLogitsPerMember), CeilDiv(scores, kScoresPerMember));
