@@ -19,7 +19,8 @@
 // 1. Each real frame gets its softmax and its emissions, exp(logit - largest logit).
 //    CPU: emissions.cc. GPU: emissions.hip.
 // 2. The lattice gives each row's loss, and each label's occupancy on each frame.
-//    CPU: lattice.cc. GPU: lattice.hip, or with stage 1 in on_chip.hip.
+//    CPU: lattice.cc. GPU: lattice.hip, which leaves some batches to on_chip.hip or
+//    large_batch.hip.
 // 3. A frame's gradient is its softmax less the occupancy of each class. Blank's is 1 less the
 //    labels'. A frame's tangent is its gradient times a direction, summed over the classes.
 //    CPU: derivatives.cc. GPU: gradient.hip and tangent.hip.
@@ -63,6 +64,7 @@
 //   tick      The time between those barriers.
 //   span      The chunks that a block advances in one launch.
 //   frontier  One direction's pairs where it last stopped: after a span, and at the middle.
+//   segment   Eight slots, which large_batch.hip takes at a time.
 //   relay     What a wave is handed for a slot, in shared memory: the blank's emission, and the
 //             last label of the wave before it.
 //   seam      A tile's last label on every slot, in global memory, for the next tile.
@@ -111,6 +113,7 @@ struct LossProblem {
   void* loss;
   double infeasible_loss;
   bool saves_occupancy;  // If not, there is no room for it.
+  bool is_large_batch;   // Whether large_batch.hip takes it.
   Saved saved;
   void* scratch;
   ScratchLayout layout;

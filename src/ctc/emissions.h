@@ -61,9 +61,10 @@ MIOPS_DEVICE void EmitCertainBlank(const Row<Real>& row, int slot, Team team) {
   }
 }
 
-// All of the block must call this. A frame that is padding, or past the row's end, has slot -1.
+// Writes a frame's stats, and returns its shift. All of the block must call this. A frame that is
+// padding, or past the row's end, has slot -1.
 template <class T, int kMaxThreads, class Real>
-MIOPS_DEVICE void EmitFrame(const Batch& batch, int64_t row_index, const Row<Real>& row,
+MIOPS_DEVICE Real ReadFrame(const Batch& batch, int64_t row_index, const Row<Real>& row,
                             const T* logits, int frame, int slot, Team team) {
   const bool is_real = slot >= 0;
   RunningSoftmax<Real> running;
@@ -76,7 +77,15 @@ MIOPS_DEVICE void EmitFrame(const Batch& batch, int64_t row_index, const Row<Rea
   if (team.member == 0 && frame < batch.logits.frames) {
     row.stats[frame] = {.softmax = running.Finish(), .slot = static_cast<Real>(slot)};
   }
-  if (is_real) WriteEmissions(row, logits, running.top, slot, team);
+  return running.top;
+}
+
+// The same, and then the frame's emissions.
+template <class T, int kMaxThreads, class Real>
+MIOPS_DEVICE void EmitFrame(const Batch& batch, int64_t row_index, const Row<Real>& row,
+                            const T* logits, int frame, int slot, Team team) {
+  const Real shift = ReadFrame<T, kMaxThreads>(batch, row_index, row, logits, frame, slot, team);
+  if (slot >= 0) WriteEmissions(row, logits, shift, slot, team);
 }
 
 }  // namespace miops::ctc

@@ -32,7 +32,7 @@ __global__ __launch_bounds__(kMostThreads) void NumberFramesKernel(MIOPS_ARGUMEN
   if (threadIdx.x == 0) p.saved.row_stats[row].real_frames = real_frames;
 }
 
-template <class T>
+template <class T, bool kIsLargeBatch>
 __global__ __launch_bounds__(kMostThreads) void EmissionKernel(MIOPS_ARGUMENTS Arguments a) {
   using Real = RealOf<T>;
   const LossProblem& p = a.problem;
@@ -56,6 +56,12 @@ __global__ __launch_bounds__(kMostThreads) void EmissionKernel(MIOPS_ARGUMENTS A
     if (team.member == 0 && frame < logits.frames) row.stats[frame] = {.softmax = {}, .slot = -1};
     return;
   }
+  if constexpr (kIsLargeBatch) {
+    const Real shift =
+        ReadFrame<T, kMostThreads>(p.batch, row_index, row, frame_logits, frame, slot, team);
+    if (slot >= 0 && team.member == 0) row.Sources()[slot] = {.shift = shift, .frame = frame};
+    return;
+  }
   // The slots past the real ones go to the teams that have their numbers.
   if (real_frames <= frame && frame < PaddedFrames(real_frames)) EmitCertainBlank(row, frame, team);
   EmitFrame<T, kMostThreads>(p.batch, row_index, row, frame_logits, frame, slot, team);
@@ -68,10 +74,16 @@ void LaunchEmissions(Device device, const LossProblem& p) {
     const int threads = WholeWaves(Clamp(logits.frames, 1, kMostThreads));
     Launch<NumberFramesKernel<RealOf<T>>>(device, logits.rows, threads, p);
   }
-  const int team_bits = TeamBitsForWriting<T>(logits, p.batch.MostScores(), kMostThreads);
+  const int scores = p.is_large_batch && p.batch.apply_softmax ? 1 : p.batch.MostScores();
+  const int team_bits = TeamBitsForWriting<T>(logits, scores, kMostThreads);
   const FrameGrid grid = FrameGrid::Of(PaddedFrames(logits.frames), team_bits);
-  Launch<EmissionKernel<T>>(device, logits.rows * grid.blocks_per_row, grid.BlockThreads(),
-                            Arguments{.grid = grid, .problem = p});
+  const int64_t blocks = logits.rows * grid.blocks_per_row;
+  const Arguments arguments{.grid = grid, .problem = p};
+  if (p.is_large_batch) {
+    Launch<EmissionKernel<T, true>>(device, blocks, grid.BlockThreads(), arguments);
+  } else {
+    Launch<EmissionKernel<T, false>>(device, blocks, grid.BlockThreads(), arguments);
+  }
 }
 
 }  // namespace

@@ -174,7 +174,7 @@ void ComputeRows(Device device, const LossProblem& p) {
 
 }  // namespace
 
-ScratchParts ScratchNeeded(const RowSizes& sizes) {
+ScratchParts ScratchNeeded(const RowSizes& sizes, const Size& /*rows*/) {
   return {.emissions = sizes.Emissions(), .exponents = sizes.Exponents()};
 }
 

@@ -30,6 +30,9 @@
 //
 // The host knows only the padded sizes, so it launches each path that some row might need. A block
 // returns at once if its row's true label count belongs to another. lattice_plan.h has the sizes.
+//
+// A large batch with few classes takes none of these: large_batch.hip does its phases 1 and 3.
+#include "ctc/large_batch.h"
 #include "ctc/lattice_plan.h"
 #include "ctc/on_chip.h"
 #include "ctc/sweep.h"
@@ -195,6 +198,15 @@ void SweepHalf(Device device, const RowsLeft& rows) {
   }
 }
 
+template <class Real>
+void LaunchMeeting(Device device, const RowsLeft& rows, int most_threads) {
+  const Batch& batch = rows.problem.batch;
+  // Where the block allows, a thread takes one pair and two frames.
+  const int useful_threads = Max(batch.MostLabels() + 1, batch.logits.frames / 2);
+  const int threads = Min(WholeWaves(useful_threads), most_threads);
+  Launch<MeetKernel<Real>>(device, batch.logits.rows, threads, rows);
+}
+
 template <class Real, Pass kFirstPass>
 void ComputeLattice(Device device, RowsLeft rows) {
   const Batch& batch = rows.problem.batch;
@@ -207,10 +219,7 @@ void ComputeLattice(Device device, RowsLeft rows) {
   if (batch.MostLabels() < rows.least_labels) return;
 
   SweepHalf<Real, kFirstPass>(device, rows);
-  // Where the block allows, a thread takes one pair and two frames.
-  const int useful_threads = Max(batch.MostLabels() + 1, logits.frames / 2);
-  const int meet_threads = Min(WholeWaves(useful_threads), kMeetThreads);
-  Launch<MeetKernel<Real>>(device, logits.rows, meet_threads, rows);
+  LaunchMeeting<Real>(device, rows, kMeetThreads);
   if (kFirstPass == Pass::kStore) SweepHalf<Real, Pass::kCombine>(device, rows);
 }
 
@@ -220,15 +229,22 @@ bool AllFitOnChip(const RowSizes& sizes) {
 
 }  // namespace
 
-ScratchParts ScratchNeeded(const RowSizes& sizes) {
+ScratchParts ScratchNeeded(const RowSizes& sizes, const Size& rows) {
   if (AllFitOnChip(sizes)) return {};
   constexpr int kValuesPerPair = sizeof(Pair<float>) / sizeof(Scaled<float>);
   const Size labels = sizes.MostLabels();
+  const Size frontiers = (labels + 1) * (2 * kValuesPerPair);  // Alpha's and beta's.
+  if (IsLargeBatch(sizes, rows)) {
+    return {.emissions = sizes.frames,  // Their sources.
+            .frontiers = frontiers,
+            .probability = 1,
+            .is_large_batch = true};
+  }
   const bool is_one_tile = labels.IsKnown() && labels.Value() + 1 <= kMediumPairs;
   // A seam holds a tile's last label on every frame, for the next tile.
   const Size seams = is_one_tile ? 0 : labels / kTilePairs;
   return {.emissions = sizes.Emissions(),
-          .frontiers = (labels + 1) * (2 * kValuesPerPair),  // Alpha's and beta's.
+          .frontiers = frontiers,
           .probability = 1,
           .seams = seams * PaddedFrames(sizes.frames),
           .slack = 1,
@@ -246,7 +262,11 @@ void ComputeLoss(Device device, const LossProblem& p) {
   }
   DispatchFloat(p.batch.logits.dtype, [&](auto logit) {
     using Real = RealOf<decltype(logit)>;
-    if (p.saves_occupancy) {
+    if (p.is_large_batch) {
+      SweepLargeBatchToMiddle(device, p);
+      LaunchMeeting<Real>(device, others, kBlockThreads);
+      if (p.saves_occupancy) SweepLargeBatchFromMiddle(device, p);
+    } else if (p.saves_occupancy) {
       ComputeLattice<Real, Pass::kStore>(device, others);
     } else {
       ComputeLattice<Real, Pass::kLossOnly>(device, others);

@@ -6,6 +6,13 @@
 
 namespace miops::ctc {
 
+// What stage 1 leaves for a slot of a large batch, in place of its emissions.
+template <class Real>
+struct alignas(Scaled<Real>) EmissionSource {
+  Real shift;
+  int frame;
+};
+
 template <class Real>
 struct Row {
   using Value = Scaled<Real>;
@@ -42,6 +49,10 @@ struct Row {
     row.emissions = emissions;
     row.frontiers = frontiers;
     return row;
+  }
+
+  MIOPS_INLINE EmissionSource<Real>* Sources() const {
+    return reinterpret_cast<EmissionSource<Real>*>(emissions);
   }
 
   MIOPS_INLINE int ColumnAt(int position) const {

@@ -19,8 +19,7 @@ inline Size PaddedFrames(const Size& frames) {
   return CeilDiv(frames, kFrameMultiple) * kFrameMultiple;
 }
 
-// What decides a row's path through the kernels, and so its scratch. The batch's size does not,
-// since a shard's is unknown when the scratch is sized.
+// With the number of rows, this decides a row's path through the kernels, and so its scratch.
 struct RowSizes {
   Size frames, classes, label_width;
   int real_bytes;
@@ -42,12 +41,13 @@ struct ScratchParts {
   Size emissions = 0, frontiers = 0, probability = 0, seams = 0;
   Size slack = 0;  // Lets the exponents start earlier, at an aligned address.
   Size exponents = 0;
+  bool is_large_batch = false;  // Whether these are the parts of large_batch.hip.
 
   Size Total() const { return emissions + frontiers + probability + seams + slack + exponents; }
 };
 
-// Each platform implements this, beside its lattice.
-ScratchParts ScratchNeeded(const RowSizes& sizes);
+// Each platform implements this, beside its lattice. With more rows, none needs more.
+ScratchParts ScratchNeeded(const RowSizes& sizes, const Size& rows);
 
 // Where each part starts. The emissions come first.
 struct ScratchLayout {

@@ -21,6 +21,8 @@
 //
 // With the optional attribute `time_major`, the logits, gradient and direction keep their shapes,
 // but the call gives them a layout in which the frames are the outermost axis.
+#include <climits>
+
 #include "ctc/ctc.h"
 #include "platform/target.h"
 #include "sequence/operands.h"
@@ -73,6 +75,7 @@ void Loss(Call& call) {
   LossProblem problem{.loss = loss.data,
                       .infeasible_loss = call.Float("infeasible_loss"),
                       .saves_occupancy = false,
+                      .is_large_batch = false,
                       .saved = {.frame_stats = WordsOf(frame_stats, given),
                                 .row_stats = row_stats.as<RowStats>(),
                                 .occupancy = nullptr},
@@ -84,7 +87,13 @@ void Loss(Call& call) {
     problem.saved.occupancy = WordsOf(occupancy, given);
     problem.saves_occupancy = occupancy.size() > 0;
   }
-  problem.layout = ScratchLayout::Of(ScratchNeeded(problem.Sizes()));
+  ScratchParts parts = ScratchNeeded(problem.Sizes(), logits.rows);
+  // An exported program's scratch can be that of a large batch, of which this device has a shard.
+  if (scratch.SizeOfAxis(-2) < parts.Total().Value()) {
+    parts = ScratchNeeded(problem.Sizes(), INT_MAX);
+  }
+  problem.is_large_batch = parts.is_large_batch;
+  problem.layout = ScratchLayout::Of(parts);
   if (scratch.SizeOfAxis(-2) < problem.layout.size) {
     scratch.Refuse("hold at least " + std::to_string(problem.layout.size) + " values a row");
   }
@@ -139,7 +148,7 @@ Size ScratchValues(const NamedSizes& given) {
                        .label_width = given["label_width"],
                        .real_bytes = static_cast<int>(given["real_bytes"].Value()),
                        .saves_occupancy = given["saves"].Value() != 0};
-  return Max(ScratchNeeded(sizes).Total(), 1);
+  return Max(ScratchNeeded(sizes, given["rows"]).Total(), 1);
 }
 
 MIOPS_SIZE(ctc_scratch_values, ScratchValues);

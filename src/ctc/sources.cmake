@@ -1,4 +1,4 @@
 miops_sources(
   COMMON signature.cc
   CPU derivatives.cc emissions.cc lattice.cc
-  GPU emissions.hip gradient.hip lattice.hip on_chip.hip tangent.hip)
+  GPU emissions.hip gradient.hip large_batch.hip lattice.hip on_chip.hip tangent.hip)

@@ -49,6 +49,31 @@ MIOPS_DEVICE void KeepInRegister([[maybe_unused]] T& value) {
 #endif
 }
 
+// A pointer to shared memory that stays in a register. NVIDIA's compiler would otherwise work it
+// out again after every barrier.
+template <class T>
+class SharedPointer {
+ public:
+  SharedPointer() = default;
+#if defined(__CUDA_ARCH__)
+  MIOPS_DEVICE SharedPointer(T* pointer) : address_(__cvta_generic_to_shared(pointer)) {
+    KeepInRegister(address_);
+  }
+  MIOPS_DEVICE T& operator[](int i) const {
+    return static_cast<T*>(__cvta_shared_to_generic(static_cast<unsigned>(address_)))[i];
+  }
+
+ private:
+  int address_;
+#else
+  MIOPS_DEVICE SharedPointer(T* pointer) : address_(pointer) {}
+  MIOPS_DEVICE T& operator[](int i) const { return address_[i]; }
+
+ private:
+  T* address_;
+#endif
+};
+
 // Makes AMD's compiler finish a value here. It would wait until the value's first use, and hold
 // each comparison that goes into it in two scalar registers.
 template <class T>

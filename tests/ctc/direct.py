@@ -30,11 +30,16 @@ def call(target, arrays, results, **attributes):
     return jax.device_get(run(*arrays))
 
 
-def loss_results(logits, labels, *_):
+def loss_results(logits, labels, *_, scratch_rows=1):
     (*rows, width), (frames, classes), real = labels.shape, logits.shape[-2:], real_of(logits)
     word = np.dtype(f"u{real.itemsize}")
     values = SIZES.ctc_scratch_values(
-        frames=frames, classes=classes, label_width=width, real_bytes=real.itemsize, saves=True
+        rows=scratch_rows,
+        frames=frames,
+        classes=classes,
+        label_width=width,
+        real_bytes=real.itemsize,
+        saves=True,
     )
     return [
         Result((*rows, 1), real),

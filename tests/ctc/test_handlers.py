@@ -163,7 +163,7 @@ def test_symbolic_scratch_has_room_for_any_path(variant):
     def scratch(x):
         frames, classes, width = x.shape
         values = direct.SIZES.ctc_scratch_values(
-            frames=frames, classes=classes, label_width=width, real_bytes=4, saves=True
+            rows=1, frames=frames, classes=classes, label_width=width, real_bytes=4, saves=True
         )
         seams = direct.SIZES.ctc_align_seam_words(frames=frames, label_width=width)
         return jax.numpy.array(values), jax.numpy.array(seams)

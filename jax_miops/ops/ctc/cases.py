@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_miops._core.cases import FLOAT_DTYPES, WIDE_DTYPES, Case, value_and_gradient
+from jax_miops._core.cases import FLOAT_DTYPES, WIDE_DTYPES, Case, exact_values, value_and_gradient
 from jax_miops._sequence.arguments import Batch
 from jax_miops._sequence.cases import LENGTHS, layer_labels, random_batch
 from jax_miops.ops.ctc.arguments import LossOptions
@@ -32,6 +32,15 @@ def cases(random: np.random.Generator) -> Iterator[Case]:
             yield Case(
                 f"CTC as in optax, {size}", _with_skipped_frames, inputs, targets, WIDE_DTYPES
             )
+    yield Case("CTC, many rows", _ctc, _large_batch(random), targets)
+
+
+def _large_batch(random: np.random.Generator) -> list[np.ndarray]:
+    """The smallest that src/ctc/large_batch.hip takes. Most of its rows are empty, to save time."""
+    rows, frames, classes, width = 768, 129, 3, 64
+    lengths = [np.pad(np.int32(first), (0, rows - 3)) for first in ([frames, 50, 9], [width, 7, 0])]
+    labels = random.integers(1, classes, (rows, width), np.int32)
+    return [np.ones(rows), exact_values(random, rows, frames, classes), labels, *lengths]
 
 
 def layer(ops: ModuleType, key: jax.Array, x: jax.Array) -> jax.Array:
