@@ -19,7 +19,7 @@ FRAMES_AND_SCALES = [(100, 1), (1000, 1), (8000, 1), (40000, 1), (1000, 60)]
 SHORT, SPEECH = Shape(32, 100, 32, 20), Shape(16, 1500, 64, 100)
 SWEEP = [
     *(SHORT._replace(rows=n) for n in (1, 10, 100, 1000, 10000)),
-    *(SPEECH._replace(rows=n) for n in (1, 10, 100, 1000)),
+    *(SPEECH._replace(rows=n) for n in (1, 10, 100, 767, 768, 1000)),
     *(SHORT._replace(frames=n) for n in (40, 128, 129, 400, 4000, 40000)),
     *(SHORT._replace(classes=n) for n in (2, 64, 65, 655, 656, 1024, 1025, 8192, 50257)),
     *(SHORT._replace(frames=80, labels=n) for n in (31, 32)),
@@ -32,6 +32,7 @@ RAGGED = [
     (Shape(64, 750, 32, 220), 512),
     (Shape(256, 400, 1024, 90), 256),
     (Shape(512, 200, 500, 40), 128),
+    (Shape(1024, 750, 32, 220), 256),
 ]
 
 

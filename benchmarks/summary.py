@@ -44,6 +44,17 @@ def encoder(rows: Rows) -> str:
     return f"it is {rows[-1]['Speed-up']} times as fast with our dropout and CTC."
 
 
+def recurrent(rows: Rows) -> str:
+    cudnn = span(column(rows, "cuDNN / ours"))
+    flax = span(ratios(having(rows, "Cell", "LSTM"), "Flax", "Ours"))
+    return f"cuDNN takes {cudnn} times as long as we do, and Flax's LSTM {flax} times."
+
+
+def transducer(rows: Rows) -> str:
+    torch, plain = (span(column(rows, f"{peer} / ours")) for peer in ("torchaudio", "jnp"))
+    return f"torchaudio takes {torch} times as long as we do, and plain jnp {plain} times."
+
+
 def beam(rows: Rows) -> str:
     def on(kind: str) -> str:
         ours, *others = having(rows, "Speech", kind)
@@ -120,14 +131,16 @@ LINES: dict[str, Callable[[Rows], str]] = {
     "CTC wall time": ctc,
     "CTC accuracy": accuracy,
     "Encoder step with CTC": encoder,
+    "LSTM and GRU": recurrent,
+    "Transducer loss and gradient": transducer,
     "Beam search": beam,
     "Beam search at scale": beam_at_scale,
-    "CTC greedy decoding": greedy,
     "Loading a language model": loading,
     "Aligning transcripts": transcripts,
     "Dropout": dropout,
     "Soft margin under `value_and_grad`": soft_margin,
     "Cat": cat,
+    "CTC greedy decoding": greedy,
     "Awkward shapes": awkward_shapes,
 }
 

@@ -97,10 +97,12 @@ def test_a_whole_batch(time_major):
     assert_close(gradient, expected[1], atol=2e-5)
 
 
-@pytest.mark.parametrize("devices", [1, 8])
-def test_the_scratch_is_small_only_if_every_shard_is_large(monkeypatch, devices):
-    monkeypatch.setattr(jax, "device_count", lambda: devices)
-    batch = [jax.ShapeDtypeStruct(*spec) for spec in [((1000, 500, 32), "f4"), ((1000, 99), "i4")]]
-    loss = jax.jit(lambda *batch: jax_miops.ctc_loss(*batch))
-    size = loss.lower(*batch).compile().memory_analysis().temp_size_in_bytes
-    assert size < 20e6 if devices == 1 else size > 100e6
+@pytest.mark.parametrize(("devices", "is_large"), [(1, True), (2, True), (8, False)])
+def test_the_scratch_is_small_only_if_every_shard_is_large(devices, is_large):
+    if devices > jax.device_count():
+        pytest.skip("needs more devices")
+    by_row = jax.NamedSharding(jax.sharding.Mesh(jax.devices()[:devices], "rows"), jax.P("rows"))
+    logits = jax.ShapeDtypeStruct((1600, 500, 32), np.float32, sharding=by_row)
+    labels = jax.ShapeDtypeStruct((1600, 99), np.int32, sharding=by_row)
+    memory = jax.jit(jax_miops.ctc_loss).lower(logits, labels).compile().memory_analysis()
+    assert (memory.temp_size_in_bytes < logits.size * 4 / devices) == is_large

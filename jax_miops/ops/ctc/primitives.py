@@ -58,7 +58,7 @@ class Loss(_OfBatch):
         rows, real = labels.shape[:-1], compute_dtype(logits.dtype)
         frame_stats, row_stats, occupancy = _saved_results(logits, labels)
         values = target.module.ctc_scratch_values(
-            rows=math.prod(rows) // jax.device_count(),  # A shard has at least these.
+            rows=math.prod(rows) // target.devices,  # A shard has at least these.
             frames=logits.shape[-2],
             classes=logits.shape[-1],
             label_width=labels.shape[-1],
