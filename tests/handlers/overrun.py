@@ -10,11 +10,10 @@ import jax
 import numpy as np
 
 from handlers import direct
-from handlers.calls import Buffer, Call
 from jax_miops._core import native
 
 
-def overrun(module, platform):
+def overrun(module, platform, excess=1):
     handler = direct.handler_of(module, "miops_soft_margin")
 
     @direct.Handler
@@ -22,14 +21,14 @@ def overrun(module, platform):
         for side in (frame[0].operands, frame[0].results):
             buffers = ctypes.cast(side.buffers, ctypes.POINTER(ctypes.POINTER(direct.FfiBuffer)))
             for i in range(side.count):
-                ctypes.c_int64.from_address(buffers[i][0].sizes).value += 1
+                ctypes.c_int64.from_address(buffers[i][0].sizes).value += excess
         return handler(frame)
 
     jax.ffi.register_ffi_target("overrun", jax.ffi.pycapsule(lying_handler), platform=platform)
-    x = Buffer(np.float32, (64,))
+    x = np.ones(64, np.float32)
     attributes = {"reduction": np.int64(0), "batch_rank": np.int64(0), "y_axes": np.int64([0])}
-    call = Call("overrun", (x, x), (x,), attributes)
-    call.compile()(call.operands)
+    call = jax.ffi.ffi_call("overrun", jax.ShapeDtypeStruct(x.shape, x.dtype))
+    return jax.device_get(call(x, x, **attributes))
 
 
 if __name__ == "__main__":
