@@ -17,6 +17,8 @@ from jax_miops.ops.transducer.tiles import Tiling, even_part
 
 # Of one chunk's logits and one hidden layer. Less would leave a large GPU idle between kernels.
 _CHUNK_BYTES = 2**27
+# A step also has a fixed cost, so a chunk may take up to twice those bytes to hold this many.
+_WANTED_CELLS = 2**15
 # `Chunk.add` takes time in the square of this.
 _MOST_TILES = 1024
 
@@ -87,7 +89,8 @@ def transducer_joint_loss(
 
     groups = _group_count(rows.encoder)
     cell_bytes = (classes + max(e.shape[-1], p.shape[-1])) * tile.dtype.itemsize
-    fitting = _CHUNK_BYTES // (cell_bytes * tiling.height * tiling.width)
+    chunk_bytes = min(max(_WANTED_CELLS * cell_bytes, _CHUNK_BYTES), 2 * _CHUNK_BYTES)
+    fitting = chunk_bytes // (cell_bytes * tiling.height * tiling.width)
     tiles = shape[0] // groups * tiling.down * tiling.across
     chunk_size = even_part(tiles, min(max(fitting, 1), _MOST_TILES))
     plan = Plan(
