@@ -61,12 +61,14 @@ MIOPS_DEVICE void StepFromMiddle(bool has_label, ThreadPair<Real>& own, ThreadPa
   }
 }
 
+// How many of the widest blocks a multiprocessor should have registers for.
+template <class T, bool kFromMiddle>
+constexpr int kBlocksWanted = sizeof(T) == 8 ? 1 : (kFromMiddle ? 2 : 3);
+
 // The blocks are [row, direction].
 template <class T, bool kFromMiddle>
-__global__ MIOPS_BOUNDS(kMostSegmentPairs,
-                        sizeof(T) == 8 ? 1
-                        : kFromMiddle  ? 2
-                                       : 3) void LargeBatchKernel(MIOPS_ARGUMENTS Arguments a) {
+__global__ MIOPS_BOUNDS(kMostSegmentPairs, (kBlocksWanted<T, kFromMiddle>)) void LargeBatchKernel(
+    MIOPS_ARGUMENTS Arguments a) {
   using Real = RealOf<T>;
   struct Shared {
     typename SegmentEmissions<T>::Shared emissions;
@@ -125,8 +127,7 @@ __global__ MIOPS_BOUNDS(kMostSegmentPairs,
   }
 }
 
-// Idle threads would take the place of other rows' blocks, so rows with few labels get narrower
-// ones.
+// Idle threads would keep other rows off the chip, so rows with few labels get narrower blocks.
 template <bool kFromMiddle>
 void LaunchHalf(Device device, const LossProblem& p) {
   const int widest = WholeWaves(p.batch.MostLabels() + 1);

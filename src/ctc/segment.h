@@ -149,8 +149,9 @@ class SegmentEmissions {
     }
     const auto scores = Load<kPack>(Frame(source) + first, 0, batch_.logits.classes - first);
     MIOPS_UNROLL
-    for (int i = 0; i < kPack; ++i)
+    for (int i = 0; i < kPack; ++i) {
       written_[first + i] = Value::Exp(Widen(scores[i]), source.shift);
+    }
   }
 
   const Batch& batch_;
