@@ -58,7 +58,12 @@ def test_a_tile_of_more_than_eight_rows():
 def test_a_chip_with_room_for_weights_in_shared_memory(kind, request):
     CPU_MODULE.limit_shared_memory(163 << 10)  # An A100's.
     request.addfinalizer(lambda: CPU_MODULE.limit_shared_memory(64 << 10))
+    before = CPU_MODULE.kernel_runs()
     check("lstm", kind, 700, rows=9, steps=2)
+    after = CPU_MODULE.kernel_runs()
+    ran = [runs > before[name] for name, runs in after.items() if "Product, 1024, 32" in name]
+    # Both passes. Only the emulator of 32 lanes has matrix cores.
+    assert ran == ([True, True] if "gfx1100" in CPU_MODULE.architectures else [])
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="too slow without a GPU")
