@@ -5,17 +5,23 @@
 namespace miops::recurrent {
 namespace {
 
+template <class V>
+ScratchSizes SizesOf(Pass pass, int width, int directions) {
+  const int64_t blocks = directions * CeilDiv(width, V::kUnits);
+  return {.packed = kTicketWords + blocks * V::PartitionOf(pass).Loads() * kProductThreads * 4,
+          .rings = directions * kRingSlots * V::MessageWords(pass)};
+}
+
 template <class Problem>
 void Run(Device device, const Problem& problem, Pass pass) {
   const Layer& layer = problem.layer;
-  const int message_words =
+  const ScratchSizes words =
       WithVariant(layer.width, layer.exact, CurrentChip().shared_bytes, [&]<class V>(V) {
         PackWeights(device, layer, pass, V::PartitionOf(pass), V::kUnits);
-        return V::MessageWords(pass);
+        return SizesOf<V>(pass, layer.width, layer.directions);
       });
   if (layer.width <= kMostUnitsInOneBlock) return RunInOneBlock(device, problem);
-  const int64_t rings = int64_t{layer.rows} * layer.directions;
-  ClearTicketsAndRings(device, layer, rings * kRingSlots * message_words);
+  ClearTicketsAndRings(device, layer, layer.rows * words.rings);
   RunInTeams(device, problem);
 }
 
@@ -23,12 +29,8 @@ void Run(Device device, const Problem& problem, Pass pass) {
 
 ScratchSizes ScratchSizesOf(Pass pass, int width, int directions, bool exact) {
   // The chip is not known yet. One with more shared memory needs less scratch.
-  return WithVariant(width, exact, /*shared_bytes=*/0, [&]<class V>(V) {
-    const int64_t blocks = directions * CeilDiv(width, V::kUnits);
-    return ScratchSizes{
-        .packed = kTicketWords + blocks * V::PartitionOf(pass).Loads() * kProductThreads * 4,
-        .rings = directions * kRingSlots * V::MessageWords(pass)};
-  });
+  return WithVariant(width, exact, /*shared_bytes=*/0,
+                     [&]<class V>(V) { return SizesOf<V>(pass, width, directions); });
 }
 
 bool UsesMatrixCores(int width, bool exact) {
