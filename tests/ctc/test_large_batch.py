@@ -97,6 +97,17 @@ def test_a_whole_batch(time_major):
     assert_close(gradient, expected[1], atol=2e-5)
 
 
+@pytest.mark.slow
+def test_forward_mode():
+    def tangents(ops, logits, direction, *others):
+        return jax.jvp(lambda x: ops.ctc_loss(x, *others), (logits,), (direction,))[1]
+
+    logits, labels, frames, counts = random_batch(MANY_ROWS, 129, 4, 64)
+    frames[3:], counts[3:] = 1 + np.arange(MANY_ROWS - 3) % 9, 1
+    arguments = logits, normal(1, logits.shape), labels, frames, counts
+    assert_close(on_kernels(tangents, *arguments), in_float64(tangents, *arguments), atol=1e-4)
+
+
 @pytest.mark.parametrize(("devices", "is_large"), [(1, True), (2, True), (8, False)])
 def test_the_scratch_is_small_only_if_every_shard_is_large(devices, is_large):
     if devices > jax.device_count():
