@@ -162,6 +162,8 @@ def scaling() -> Iterator[Table]:
         "No model": (rows, {}),
         "The model": (rows, with_model),
         "The model and 1,000 phrases": (rows, with_model | {"phrases": _phrases(1000)}),
+        "A traced `lm_weight` of 0.5": (rows, with_model | {"lm_weight": 0.5}),
+        "A traced `lm_weight` of 1.5": (rows, with_model | {"lm_weight": 1.5}),
         "1,024 word pieces": _as_word_pieces(rows, 1024),
         "Ten times the frames": ([np.tile(row, (10, 1)) for row in rows], with_model),
         "Ten times the rows": (rows * 10, with_model),
@@ -188,7 +190,8 @@ def scaling() -> Iterator[Table]:
     ]
     repeated = ", which are 50 utterances repeated" if ROWS > 50 else ""
     note = (
-        f"{ROWS} noisy rows{repeated}, at the defaults. "
+        f"{ROWS} noisy rows{repeated}, at the defaults where no weight is named. Only the labels "
+        "are used. "
         "The phrases are one to three of the model's words. "
         "A word piece's logit is its first letter's, less a random 3 to 40."
     )

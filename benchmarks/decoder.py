@@ -1,10 +1,12 @@
 """How safe beam search's defaults are on real speech, and `Decoder` in use."""
 
 import collections
+import functools
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import beam
 import jax
 import numpy as np
 import poor_models
@@ -16,7 +18,7 @@ from speech import FRAMES_PER_SECOND
 import jax_miops
 
 KINDS: tuple[speech.Kind, ...] = "clean", "noisy"
-HEAVY_WEIGHT = 1.5
+LM_WEIGHTS = 0.5, 0.75, 1.0, 1.5  # The most for each default beam size but the widest.
 WIDE = {"beam_size": 256, "beam_threshold": 40}
 STREAM_SECONDS, CHUNK_SECONDS = 3600, 2
 
@@ -33,6 +35,12 @@ def errors(kind: speech.Kind, **options: Any) -> int:
     return speech.word_errors(texts(kind, **options))
 
 
+def nats_behind(kind: speech.Kind, beam_size: int | None = None, **options: Any) -> float:
+    """How far the mean score lies below that of a wide search."""
+    wide, narrow = search(kind, **options, **WIDE), search(kind, beam_size=beam_size, **options)
+    return float((wide.scores - narrow.scores).mean())
+
+
 def defaults() -> Iterator[Table]:
     if not speech.is_present():
         return
@@ -42,9 +50,17 @@ def defaults() -> Iterator[Table]:
     note = (
         f"Word errors on clean / noisy speech, where greedy decoding makes {_pair(greedy)}. The "
         "last two models are of other tasks. The last column is how far the default beam's mean "
-        f"score lies below that of beam 256 and threshold 40, at `lm_weight={HEAVY_WEIGHT}`."
+        "score lies below that of beam 256 and threshold 40, at the worst `lm_weight` of "
+        f"{', '.join(map(str, LM_WEIGHTS))}."
     )
     yield Table("Poor language models", note, rows)
+
+    rows = [_with_weight(weight, models["The model"]) for weight in LM_WEIGHTS]
+    note = (
+        "Clean / noisy speech, with the model that suits it. Times are CPU microseconds a frame, "
+        "over all threads."
+    )
+    yield Table("The beam and the weight", note, rows)
 
     rows = [_with_names(name, lm) for name, lm in [("None", None), *models.items()][:2]]
     note = (
@@ -65,14 +81,35 @@ def _greedy_errors(kind: speech.Kind) -> int:
 
 def _with_model(name: str, lm: jax_miops.LanguageModel) -> Row:
     def behind(kind: speech.Kind) -> str:
-        wide, narrow = (search(kind, lm=lm, lm_weight=HEAVY_WEIGHT, **each) for each in (WIDE, {}))
-        return f"{(wide.scores - narrow.scores).mean():.2f}"
+        return f"{max(nats_behind(kind, lm=lm, lm_weight=each) for each in LM_WEIGHTS):.2f}"
 
     return {
         "Model": name,
         "Defaults": _pair({kind: errors(kind, lm=lm) for kind in KINDS}),
         "`unknown_score=-23`": _pair({k: errors(k, lm=lm, unknown_score=-23) for k in KINDS}),
         "Nats behind a wide search": _pair({kind: behind(kind) for kind in KINDS}),
+    }
+
+
+def _with_weight(weight: float, lm: jax_miops.LanguageModel) -> Row:
+    def time_of(kind: speech.Kind, **options: Any) -> str:
+        logits, lengths = jax.device_put(speech.padded(speech.emissions(kind)))
+        step = jax.jit(functools.partial(beam.search, lm_weight=weight, **options))
+        (total,) = beam.cpu_microseconds({kind: lambda: step(logits, lengths, {"lm": lm})}).values()
+        return f"{total / int(lengths.sum()):.1f}"
+
+    def columns(name: str, **size: int) -> Row:
+        options = {"lm": lm, "lm_weight": weight, **size}
+        return {
+            f"Errors, {name}": _pair({kind: errors(kind, **options) for kind in KINDS}),
+            f"Time, {name}": _pair({kind: time_of(kind, **size) for kind in KINDS}),
+        }
+
+    return {
+        "`lm_weight`": weight,
+        "Default beam": search("clean", lm=lm, lm_weight=weight).state.shape[1],
+        **columns("default"),
+        **columns("beam 32", beam_size=32),
     }
 
 

@@ -30,6 +30,7 @@ cat.MODEL_SHAPES, cat.OPERAND_COUNTS = cat.CASES[:1], [3]
 encoder.SHAPE, encoder.WIDTH, encoder.LAYERS = tiny._replace(rows=32), 16, 1
 beam.ROWS, beam.ROUNDS = 2, 1
 decoder.KINDS, decoder.WIDE, decoder.STREAM_SECONDS = ["clean"], {}, 20
+decoder.LM_WEIGHTS = [0.5]
 for settings in beam.OUR_SETTINGS, beam_peers.PYCTCDECODE_SETTINGS, beam_peers.FLASHLIGHT_SETTINGS:
     del settings[1:]
 transcripts.SEEDS, transcripts.HOURS = [0], (0.02,)

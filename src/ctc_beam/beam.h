@@ -49,7 +49,8 @@ Number MostTokensWithPhrases(Number classes, Number beam_size) {
 }
 
 // A label, and the link before it. Each extension that enters the beam takes a new one, so a row
-// needs at most `beam_size` a frame. A negative link, `~slot`, stands for the given state's labels.
+// needs at most one a slot and frame. A negative link, `~slot`, stands for the given state's
+// labels.
 struct Link {
   int32_t previous, label;
 };
@@ -77,10 +78,17 @@ struct States {
   }
 };
 
+// Where a hypothesis's first labels go.
+struct Labels {
+  int32_t* first;
+  int room;
+};
+
 // One row's.
 struct Weights {
   ScoreWeights score;
   double threshold;
+  int beam_size;
 
   MIOPS_INLINE bool AreValid() const {
     return ::fabs(score.lm) < kInfinity<double> && ::fabs(score.word_bonus) < kInfinity<double> &&
@@ -94,7 +102,7 @@ constexpr double kThresholdForRules = 1e4;
 
 // `real` is float64 for float64 logits, and otherwise float32.
 struct Problem {
-  const void* weights;  // [row, 4] real
+  const void* weights;  // [row, 4] real, or [row, 5] with `has_beam_sizes`
   States<const int32_t> given;
   States<int32_t> next;
 
@@ -102,29 +110,38 @@ struct Problem {
   int32_t* labels;   // [row, nbest, max_labels]
   void* scores;      // [row, nbest, 3] real: the whole score, CTC's and the model's
 
-  Link* links;        // [row, frames * beam_size], scratch
+  Link* links;        // [row, frames * next.slots], scratch
   void* tokens;       // Scratch of a GPU's. See gpu.h.
   Hypothesis* beams;  // The same.
 
-  int beam_size, nbest, blank;
-  int slot_bits;                       // Enough to number the slots, and at least a narrow beam's.
+  int nbest, max_labels, blank;
   int most_plain_tokens, most_tokens;  // Without and with those that phrases add.
   const float* class_bonuses;  // [class], the highest bonus of a phrase that it can help to spell.
+  bool has_beam_sizes;         // Without them, every row uses all the slots of the next state.
   bool apply_softmax;
   Tables tables;
   sequence::Logits logits;
 
   template <class Real>
   MIOPS_INLINE Weights WeightsOf(int64_t row) const {
-    const Real* four = static_cast<const Real*>(weights) + row * 4;
-    const double word_bonus = tables.model.order > 0 ? four[1] : 0;
-    return {.score = {.lm = four[0], .word_bonus = word_bonus, .unknown_score = four[2]},
-            .threshold = four[3]};
+    const Real* given = static_cast<const Real*>(weights) + row * (has_beam_sizes ? 5 : 4);
+    const double word_bonus = tables.model.order > 0 ? given[1] : 0;
+    const bool uses_fewer = has_beam_sizes && 1 <= given[4] && given[4] < next.slots;
+    return {.score = {.lm = given[0], .word_bonus = word_bonus, .unknown_score = given[2]},
+            .threshold = given[3],
+            .beam_size = uses_fewer ? static_cast<int>(given[4]) : next.slots};
   }
-  MIOPS_INLINE Link* LinksOf(int64_t row) const { return links + row * logits.frames * beam_size; }
+  MIOPS_INLINE Labels LabelsOfNth(int64_t row, int nth) const {
+    return {labels + (row * nbest + nth) * max_labels, max_labels};
+  }
+  MIOPS_INLINE Labels NextLabelsOf(int64_t row, int slot) const {
+    return {next.LabelsAt(row, slot), next.max_labels};
+  }
+  MIOPS_INLINE Link* LinksOf(int64_t row) const { return links + row * logits.frames * next.slots; }
 
-  MIOPS_INLINE bool ReservesASlot(double threshold) const {
-    return threshold >= kThresholdForRules && tables.ruled_out == kRuledOut && beam_size > 1;
+  MIOPS_INLINE bool ReservesASlot(const Weights& row) const {
+    return row.threshold >= kThresholdForRules && tables.ruled_out == kRuledOut &&
+           row.beam_size > 1;
   }
 
   template <class Real>

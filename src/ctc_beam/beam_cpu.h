@@ -18,14 +18,14 @@ class Beam {
   Beam(const Problem& problem, int64_t row)
       : problem_(problem),
         weights_(problem.WeightsOf<Real>(row)),
-        reserves_a_slot_(problem.ReservesASlot(weights_.threshold)),
+        reserves_a_slot_(problem.ReservesASlot(weights_)),
         links_(problem.LinksOf(row)),
-        storage_(new Slot[2 * problem.beam_size]),
-        unextended_(problem.logits.classes, problem.beam_size * problem.most_tokens),
+        storage_(new Slot[2 * weights_.beam_size]),
+        unextended_(problem.logits.classes, weights_.beam_size * problem.most_tokens),
         extensions_(problem.logits.classes, MostCandidates()),
         scores_(new float[MostCandidates()]),
         selection_(MostCandidates()) {
-    for (int i = 0; i < 2 * problem.beam_size; ++i) free_[free_count_++] = &storage_[i];
+    for (int i = 0; i < 2 * weights_.beam_size; ++i) free_[free_count_++] = &storage_[i];
   }
 
   int size() const { return size_; }
@@ -62,7 +62,7 @@ class Beam {
 
  private:
   int MostCandidates() const {
-    return problem_.beam_size * (1 + (problem_.most_tokens << problem_.tables.cuts));
+    return weights_.beam_size * (1 + (problem_.most_tokens << problem_.tables.cuts));
   }
 
   double UnextendedScore(int slot) const {
@@ -71,7 +71,7 @@ class Beam {
 
   // See bound.h.
   double WorstOfFullBeam() const {
-    if (size_ < problem_.beam_size || may_hold_dominated_ || reserves_a_slot_) return kImpossible;
+    if (size_ < weights_.beam_size || may_hold_dominated_ || reserves_a_slot_) return kImpossible;
     double worst = kInfinity<double>;
     for (int slot = 0; slot < size_; ++slot) worst = Min(worst, UnextendedScore(slot));
     return worst;
@@ -98,7 +98,7 @@ class Beam {
     };
     const int reserved = reserves_a_slot_ ? selection_.BestThat(can_finish) : -1;
 
-    const bool is_crowded = selection_.size() > problem_.beam_size;
+    const bool is_crowded = selection_.size() > weights_.beam_size;
     if (is_crowded && scorer.tables().Exist()) {
       selection_.MarkDominated([&](int serial) {
         if (serial < size) return slots_[serial]->MergeKey();
@@ -106,10 +106,10 @@ class Beam {
         return MergeKey(*each.closed, *each.open, frame.tokens[each.token].label);
       });
     }
-    const std::span<int> best = selection_.Best(problem_.beam_size);
+    const std::span<int> best = selection_.Best(weights_.beam_size);
     if (reserved >= 0 && std::ranges::count(best, reserved) == 0) best.back() = reserved;
     if (is_crowded) {
-      may_hold_dominated_ = selection_.HasDominatedAmongBest(problem_.beam_size);
+      may_hold_dominated_ = selection_.HasDominatedAmongBest(weights_.beam_size);
     } else {
       may_hold_dominated_ |= std::ranges::any_of(best, [&](int serial) { return serial >= size; });
     }

@@ -29,6 +29,7 @@ MIOPS_DEVICE bool Append(const Scorer& scorer, TextState& text, int label, uint3
 // What a block keeps of its beam in shared memory, beside the hypotheses.
 struct BeamMemory {
   Weights weights;  // In registers they would crowd out the scorer.
+  int slot_bits;    // Enough to number the slots, and at least a narrow beam's.
   bool reserves_a_slot;
   int may_hold_dominated;
 
@@ -52,6 +53,8 @@ struct Beam {
     ComputeNow(weights.lm);
     return {ReadAfresh(problem).tables, weights};
   }
+
+  MIOPS_DEVICE int MostSlots() const { return memory.weights.beam_size; }
 
   MIOPS_DEVICE double ScoreOf(int slot) const {
     return slots[slot].total + memory.text_totals[slot];
@@ -82,8 +85,8 @@ MIOPS_DEVICE void CopyParents(const Beam& beam, const Frame<Real>& frame, const 
   using Word = uint64_t;
   constexpr int kWords = sizeof(Hypothesis) / sizeof(Word), kWordsPerThread = 4;
   constexpr int kFirstOfText = offsetof(Hypothesis, text) / sizeof(Word);
-  const int slot = frame.SlotOf(threadIdx.x), group = threadIdx.x >> beam.problem.slot_bits;
-  const int groups = kSearchThreads >> beam.problem.slot_bits;
+  const int slot = frame.SlotOf(threadIdx.x), group = threadIdx.x >> beam.memory.slot_bits;
+  const int groups = kSearchThreads >> beam.memory.slot_bits;
   const bool has_slot = slot < beam.size;
   const int serial = has_slot ? best.SerialOf(slot) : 0;
   const Hypothesis* parent = beam.slots + frame.SlotOf(serial);
@@ -148,14 +151,14 @@ MIOPS_DEVICE void UpdateText(const Beam& beam, const Frame<Real>& frame, const S
 template <class Real>
 MIOPS_DEVICE void Refill(Beam& beam, const Frame<Real>& frame, const Selected& best,
                          int frame_number) {
-  beam.size = Min(best.survivors, beam.problem.beam_size);
+  beam.size = Min(best.survivors, beam.MostSlots());
   CopyParents(beam, frame, best);
   MIOPS_NO_UNROLL
-  for (int i = threadIdx.x; i < 2 << beam.problem.slot_bits; i += kSearchThreads) {
+  for (int i = threadIdx.x; i < 2 << beam.memory.slot_bits; i += kSearchThreads) {
     const int slot = frame.SlotOf(i);
     if (slot >= beam.size) continue;
     if (i == slot) {
-      UpdatePaths(beam, frame, best, slot, /*link=*/frame_number * beam.problem.beam_size + slot);
+      UpdatePaths(beam, frame, best, slot, /*link=*/frame_number * beam.MostSlots() + slot);
     } else {
       UpdateText(beam, frame, best, slot);
     }

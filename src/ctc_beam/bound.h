@@ -1,7 +1,7 @@
 // Skips extensions that cannot enter the beam, without asking the scorer. No result depends on it.
 //
 // An extension must reach step 3's cutoff. If the beam is full and holds nothing dominated, it must
-// also beat the worst of the unextended hypotheses.
+// also beat the worst of the unextended hypotheses, or on a GPU of those that earlier batches kept.
 //
 // A word's look-ahead only falls as it grows, so letters that spell on can add no more to a score
 // than their partial bonus. On noisy speech that settles three in four.

@@ -39,22 +39,26 @@ class Candidates {
 
   // All of the block must call this. It takes as many batches as the selection needs.
   MIOPS_DEVICE Selected Select() {
-    const int serials = frame_.EndOfSerials();
+    Selection& selection = memory_.selection;
     for (int first = 0, kept = 0;;) {
-      const int end = Min(serials, first + Selection::kCapacity - kept);
-      ScoreBatch(first, end, /*is_only_batch=*/end - first == serials);
+      first = ScoreBatch(first, /*room=*/Selection::kCapacity - kept);
       __syncthreads();
       if (ThreadAfresh() == 0) memory_.spelling_count = memory_.closing_count = 0;
-      if (end == serials) beam_.memory.slots_by_key.Clear();
-      const Problem& problem = ReadAfresh(beam_.problem);
+      const bool is_last = first == frame_.EndOfSerials();
+      if (is_last) beam_.memory.slots_by_key.Clear();
       const float cutoff =
           pruning_.Cutoff(memory_.scores_of_slot_0[0], memory_.scores_of_slot_0[1]);
-      const int survivors = memory_.selection.KeepBest(
-          cutoff, problem.beam_size, problem.tables.Exist(), beam_.memory.reserves_a_slot);
-      if (end == serials) return {memory_.selection, survivors, saved_texts_};
-      kept = Min(survivors, problem.beam_size);
-      memory_.selection.PutBack(kept, survivors - kept);
-      first = end;
+      const int survivors =
+          selection.KeepBest(cutoff, beam_.MostSlots(), ReadAfresh(beam_.problem).tables.Exist(),
+                             beam_.memory.reserves_a_slot);
+      if (is_last) return {selection, survivors, saved_texts_};
+      kept = Min(survivors, beam_.MostSlots());
+      // If none that fill the beam is dominated, they can only give way to better ones.
+      const bool is_settled =
+          survivors > kept && !selection.IsKeptDominated(kept - 1) && !beam_.memory.reserves_a_slot;
+      const float least = is_settled ? Rank::Score(selection.Kept(kept - 1).rank) : cutoff;
+      score_to_beat_ = Max(score_to_beat_, pruning_.Under(least) - kForRounding);
+      selection.PutBack(kept, survivors - kept);
     }
   }
 
@@ -62,21 +66,23 @@ class Candidates {
   // See bound.h. With nothing dominated the last slot is the worst, and it has the blank's paths.
   MIOPS_DEVICE double ScoreToBeat() const {
     const double worst = beam_.ScoreOf(beam_.size - 1) + frame_.blank_score;
-    const bool has_bound = beam_.size == beam_.problem.beam_size &&
-                           !beam_.memory.may_hold_dominated && !beam_.memory.reserves_a_slot;
+    const bool has_bound = beam_.size == beam_.MostSlots() && !beam_.memory.may_hold_dominated &&
+                           !beam_.memory.reserves_a_slot;
     return has_bound ? worst - kForRounding : kImpossible;
   }
 
-  // Scores the candidates from serial number `first` up to `end`.
-  MIOPS_DEVICE void ScoreBatch(int first, int end, bool is_only_batch) {
-    const bool filters = end - first > kSearchThreads;
-    if (filters) Filter(first, end);
+  // Scores candidates from serial number `first`, and returns where the next batch starts.
+  MIOPS_DEVICE int ScoreBatch(int first, int room) {
+    const int serials = frame_.EndOfSerials();
+    const bool filters = serials - first > kSearchThreads;
+    const int end = filters ? Filter(first, room) : serials;
     // Threads take the unextended, the closing and the spelling, each from a new group of lanes.
     constexpr int kGroup = 32;
     const int first_closing = first == 0 ? frame_.FirstExtension() : 0;
     const int end_of_closing = first_closing + memory_.closing_count;
     const int first_spelling = (end_of_closing + kGroup - 1) / kGroup * kGroup;
     const int count = filters ? first_spelling + memory_.spelling_count : end - first;
+    const bool is_only_batch = end - first == serials;
     saved_texts_ = is_only_batch && count <= kSearchThreads ? Selection::kTexts : 0;
     MIOPS_NO_UNROLL
     for (int i = threadIdx.x; i < count; i += kSearchThreads) {
@@ -86,7 +92,7 @@ class Candidates {
         continue;
       }
       if (!filters) {
-        if (!IsWorthScoring(serial)) continue;
+        if (!IsWorthScoring(serial, ParentScoreOf(serial))) continue;
       } else if (i < end_of_closing) {
         serial = first + memory_.listed[Selection::kCapacity - 1 - (i - first_closing)];
       } else if (i >= first_spelling) {
@@ -96,28 +102,46 @@ class Candidates {
       }
       ScoreExtension(serial);
     }
+    return end;
   }
 
-  MIOPS_DEVICE void Filter(int first, int end) const {
-    MIOPS_NO_UNROLL
-    for (int serial = Max(first, frame_.FirstExtension()) + threadIdx.x; serial < end;
-         serial += kSearchThreads) {
-      if (!IsWorthScoring(serial)) continue;
-      const int at = frame_.KindOf(serial).closes_word
-                         ? Selection::kCapacity - 1 - atomicAdd(&memory_.closing_count, 1)
-                         : atomicAdd(&memory_.spelling_count, 1);
-      memory_.listed[at] = static_cast<int16_t>(serial - first);
+  // Lists extensions until the room is nearly taken, and returns where it stopped.
+  MIOPS_DEVICE int Filter(int first, int room) const {
+    constexpr int kMostSerials = 1 << 15;  // As offsets in the list.
+    const int limit = Min(frame_.EndOfSerials(), first + kMostSerials);
+    int from = Max(first, frame_.FirstExtension());
+    room -= from - first;  // For the unextended.
+    // In whole rounds of the block, a thread's candidates all have one parent.
+    const double parent_score = ParentScoreOf(from + threadIdx.x);
+    for (int rounds = room / kSearchThreads;;) {
+      const int end = Min(limit, from + rounds * kSearchThreads);
+      MIOPS_NO_UNROLL
+      for (int serial = from + threadIdx.x; serial < end; serial += kSearchThreads) {
+        if (!IsWorthScoring(serial, parent_score)) continue;
+        const int at = frame_.KindOf(serial).closes_word
+                           ? Selection::kCapacity - 1 - atomicAdd(&memory_.closing_count, 1)
+                           : atomicAdd(&memory_.spelling_count, 1);
+        memory_.listed[at] = static_cast<int16_t>(serial - first);
+      }
+      __syncthreads();
+      if (end == limit) return end;
+      rounds = (room - memory_.closing_count - memory_.spelling_count) / kSearchThreads;
+      if (rounds == 0) return end;
+      from = end;
+      __syncthreads();
     }
-    __syncthreads();
   }
+
+  MIOPS_DEVICE int ParentOf(int serial) const { return Min(frame_.SlotOf(serial), beam_.size - 1); }
+  MIOPS_DEVICE double ParentScoreOf(int serial) const { return beam_.ScoreOf(ParentOf(serial)); }
 
   MIOPS_DEVICE bool SetsCutoff(int serial) const { return serial == frame_.FirstExtension(); }
 
   // Of an extension: step 2's test, and that of bound.h.
-  MIOPS_DEVICE bool IsWorthScoring(int serial) const {
-    const int slot = Min(frame_.SlotOf(serial), beam_.size - 1);
+  MIOPS_DEVICE bool IsWorthScoring(int serial, double parent_score) const {
+    const int slot = ParentOf(serial);
     const TokenKind kind = frame_.KindOf(serial);
-    const double score = beam_.ScoreOf(slot) + frame_.TokenOf(serial).score;
+    const double score = parent_score + frame_.TokenOf(serial).score;
     const double most = score + beam_.memory.most_gains[slot];
     const bool is_hopeless = kind.is_bounded & (most < score_to_beat_);
     const bool exists = slot == frame_.SlotOf(serial) && frame_.CutsOf(serial) >> kind.cuts == 0;
@@ -168,7 +192,7 @@ class Candidates {
   const Frame<Real>& frame_;
   CandidateMemory& memory_;
   const Pruning pruning_;
-  const double score_to_beat_;
+  double score_to_beat_;
   int saved_texts_ = 0;
 };
 

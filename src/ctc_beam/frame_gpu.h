@@ -56,12 +56,14 @@ class Frame {
   using Token = sequence::ScoredClass<Real>;
 
   // The frame whose summary is staged at `at`.
-  MIOPS_DEVICE Frame(const Problem& problem, const StagedFrames<Real>& staged, int at)
+  MIOPS_DEVICE Frame(const Problem& problem, const StagedFrames<Real>& staged, int at,
+                     int slot_bits)
       : token_count(staged.tokens[at].label),
         blank_score(staged.tokens[at].score),
         problem_(problem),
         staged_(staged),
-        first_(at + 1) {}
+        first_(at + 1),
+        slot_bits_(slot_bits) {}
 
   const int token_count;  // Or kInvalidFrame.
   const double blank_score;
@@ -69,12 +71,12 @@ class Frame {
   MIOPS_DEVICE Token TokenAt(int nth) const { return staged_.tokens[first_ + nth]; }
 
   // Extensions have the serial numbers between these two.
-  MIOPS_DEVICE int FirstExtension() const { return 1 << problem_.slot_bits; }
+  MIOPS_DEVICE int FirstExtension() const { return 1 << slot_bits_; }
   MIOPS_DEVICE int EndOfSerials() const {
-    return (1 + (token_count << problem_.tables.cuts)) << problem_.slot_bits;
+    return (1 + (token_count << problem_.tables.cuts)) << slot_bits_;
   }
 
-  MIOPS_DEVICE int SlotOf(int serial) const { return serial & LowBits(problem_.slot_bits); }
+  MIOPS_DEVICE int SlotOf(int serial) const { return serial & LowBits(slot_bits_); }
   MIOPS_DEVICE bool IsExtension(int serial) const { return serial >= FirstExtension(); }
 
   // These three are for an extension.
@@ -85,14 +87,14 @@ class Frame {
   }
 
  private:
-  MIOPS_DEVICE int ChoiceOf(int serial) const { return serial >> problem_.slot_bits; }
+  MIOPS_DEVICE int ChoiceOf(int serial) const { return serial >> slot_bits_; }
   MIOPS_DEVICE int NthOf(int serial) const {
     return (ChoiceOf(serial) - 1) >> problem_.tables.cuts;
   }
 
   const Problem& problem_;
   const StagedFrames<Real>& staged_;
-  const int first_;
+  const int first_, slot_bits_;
 };
 
 }  // namespace miops::ctc_beam

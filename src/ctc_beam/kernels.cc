@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ctc_beam/beam_cpu.h"
+#include "ctc_beam/labels.h"
 #include "ctc_beam/results.h"
 #include "ctc_beam/state.h"
 
@@ -32,7 +33,7 @@ class RowSearch {
  private:
   // These two return false for an invalid row.
   bool ReadBeam() {
-    for (int slot = 0; slot < problem_.given.slots; ++slot) {
+    for (int slot = 0; slot < Min(problem_.given.slots, weights_.beam_size); ++slot) {
       Hypothesis self;
       ReadHypothesis(problem_, scorer_, row_, slot, self);
       if (!(self.total > kImpossible)) return slot > 0 || !std::isnan(self.total);
@@ -52,12 +53,20 @@ class RowSearch {
     return true;
   }
 
+  // With no hypothesis, the labels are all padding.
+  void WriteLabels(const Hypothesis* self, Labels labels) const {
+    const Ancestor ancestor = self ? WriteNewLabels(problem_, row_, *self, labels) : Ancestor{};
+    WriteOtherLabels(problem_, row_, ancestor, labels, /*first=*/0, /*step=*/1);
+  }
+
   void WriteState(bool is_valid) const {
-    for (int slot = 0; slot < problem_.beam_size; ++slot) {
-      const Ancestor ancestor = slot < beam_.size()
-                                    ? WriteHypothesis(problem_, row_, slot, beam_[slot])
-                                    : WriteNoHypothesis(problem_, row_, slot, is_valid);
-      CopyOlderLabels(problem_, row_, slot, ancestor, /*first=*/0, /*step=*/1);
+    for (int slot = 0; slot < beam_.size(); ++slot) {
+      WriteHypothesis(problem_, row_, slot, beam_[slot]);
+      WriteLabels(&beam_[slot], problem_.NextLabelsOf(row_, slot));
+    }
+    for (int slot = beam_.size(); slot < problem_.next.slots; ++slot) {
+      WriteNoHypothesis(problem_, row_, slot, is_valid);
+      WriteLabels(nullptr, problem_.NextLabelsOf(row_, slot));
     }
   }
 
@@ -72,18 +81,17 @@ class RowSearch {
     }
     std::ranges::sort(listed, [&](int a, int b) { return EndsBetter(endings, a, b); });
 
-    const int max_labels = problem_.next.max_labels;
     for (int nth = 0; nth < problem_.nbest; ++nth) {
-      int32_t* labels = problem_.labels + (row_ * problem_.nbest + nth) * max_labels;
+      const Labels labels = problem_.LabelsOfNth(row_, nth);
       if (nth >= std::ssize(listed)) {
         WriteNoScores<Real>(problem_, row_, nth, is_valid);
-        std::fill_n(labels, max_labels, -1);
+        WriteLabels(nullptr, labels);
         continue;
       }
       const int slot = listed[nth];
       WriteScores<Real>(problem_, row_, nth, beam_[slot].length, endings[slot].score,
                         beam_[slot].total, endings[slot].lm_score);
-      std::copy_n(problem_.next.LabelsAt(row_, slot), max_labels, labels);
+      WriteLabels(&beam_[slot], labels);
     }
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ctc_beam/gpu.h"
+#include "ctc_beam/labels.h"
 #include "ctc_beam/results.h"
 #include "ctc_beam/state.h"
 
@@ -18,22 +19,24 @@ struct LastBeam {
 // In shared memory.
 struct ResultMemory {
   Ending endings[kMaxBeam];
-  Ancestor ancestors[kMaxBeam];
+  Ancestor ancestors[kMaxBeam];  // By slot, and then of the n best.
   bool is_listed[kMaxBeam];
-  int slot_of_nth[kMaxBeam];
 };
 
 MIOPS_DEVICE void WriteState(const Problem& problem, LastBeam beam, ResultMemory& shared) {
   const int64_t row = blockIdx.x;
   const int own = threadIdx.x;
-  if (own < problem.beam_size) {
-    shared.ancestors[own] = own < beam.size
-                                ? WriteHypothesis(problem, row, own, beam.hypotheses[own])
-                                : WriteNoHypothesis(problem, row, own, beam.is_valid);
+  if (own < beam.size) {
+    WriteHypothesis(problem, row, own, beam.hypotheses[own]);
+    shared.ancestors[own] =
+        WriteNewLabels(problem, row, beam.hypotheses[own], problem.NextLabelsOf(row, own));
+  } else if (own < problem.next.slots) {
+    WriteNoHypothesis(problem, row, own, beam.is_valid);
   }
   __syncthreads();
-  for (int slot = 0; slot < problem.beam_size; ++slot) {
-    CopyOlderLabels(problem, row, slot, shared.ancestors[slot], own, kSearchThreads);
+  for (int slot = 0; slot < problem.next.slots; ++slot) {
+    const Ancestor ancestor = slot < beam.size ? shared.ancestors[slot] : Ancestor{};
+    WriteOtherLabels(problem, row, ancestor, problem.NextLabelsOf(row, slot), own, kSearchThreads);
   }
 }
 
@@ -53,19 +56,17 @@ MIOPS_DEVICE void WriteBest(const Problem& problem, LastBeam beam, ResultMemory&
     better += own < beam.size && shared.is_listed[other] && EndsBetter(endings, other, own);
   }
   if (own < beam.size && shared.is_listed[own] && better < problem.nbest) {
-    shared.slot_of_nth[better] = own;
+    shared.ancestors[better] =
+        WriteNewLabels(problem, row, beam.hypotheses[own], problem.LabelsOfNth(row, better));
     WriteScores<Real>(problem, row, better, beam.hypotheses[own].length, endings[own].score,
                       beam.hypotheses[own].total, endings[own].lm_score);
   }
   if (listed <= own && own < problem.nbest) WriteNoScores<Real>(problem, row, own, beam.is_valid);
   __syncthreads();
 
-  const int max_labels = problem.next.max_labels;
   for (int nth = 0; nth < problem.nbest; ++nth) {
-    int32_t* labels = problem.labels + (row * problem.nbest + nth) * max_labels;
-    for (int i = own; i < max_labels; i += kSearchThreads) {
-      labels[i] = nth < listed ? problem.next.LabelsAt(row, shared.slot_of_nth[nth])[i] : -1;
-    }
+    const Ancestor ancestor = nth < listed ? shared.ancestors[nth] : Ancestor{};
+    WriteOtherLabels(problem, row, ancestor, problem.LabelsOfNth(row, nth), own, kSearchThreads);
   }
 }
 

@@ -33,28 +33,35 @@ struct Shared {
   };
 };
 
+MIOPS_DEVICE int SlotBitsFor(int beam_size) {
+  int bits = 0;
+  while (1 << bits < Max(beam_size, int{kMaxSharedBeam})) ++bits;
+  return bits;
+}
+
 template <class Real>
 MIOPS_DEVICE Beam ReadBeam(const Problem& problem, Shared<Real>& shared) {
   const int64_t row = blockIdx.x;
   const int slot = threadIdx.x;
-  const bool is_narrow = problem.beam_size <= kMaxSharedBeam;
+  const Weights weights = problem.WeightsOf<Real>(row);
+  const bool is_narrow = weights.beam_size <= kMaxSharedBeam;
   Beam beam{.problem = problem,
             .memory = shared.search.beam,
-            .slots = is_narrow ? shared.narrow_beam : problem.beams + row * problem.beam_size,
+            .slots = is_narrow ? shared.narrow_beam : problem.beams + row * problem.next.slots,
             .size = 0};
   if (slot == 0) {
-    beam.memory.weights = problem.WeightsOf<Real>(row);
-    beam.memory.reserves_a_slot = problem.ReservesASlot(beam.memory.weights.threshold);
+    beam.memory.weights = weights;
+    beam.memory.slot_bits = SlotBitsFor(weights.beam_size);
+    beam.memory.reserves_a_slot = problem.ReservesASlot(weights);
     beam.memory.may_hold_dominated = true;
   }
   beam.memory.slots_by_key.Clear();
   __syncthreads();
 
-  if (slot < problem.given.slots) {
-    ReadHypothesis(problem, beam.NewScorer(), row, slot, beam.slots[slot]);
-  }
+  const int given = Min(problem.given.slots, weights.beam_size);
+  if (slot < given) ReadHypothesis(problem, beam.NewScorer(), row, slot, beam.slots[slot]);
   __syncthreads();
-  while (beam.size < problem.given.slots && beam.slots[beam.size].total > kImpossible) ++beam.size;
+  while (beam.size < given && beam.slots[beam.size].total > kImpossible) ++beam.size;
   const bool is_nan = beam.slots[0].total != beam.slots[0].total;
   if (is_nan || !beam.memory.weights.AreValid() || !problem.logits.HasValidLength(row)) {
     beam.size = kInvalid;
@@ -79,7 +86,7 @@ MIOPS_DEVICE void TakeFrames(Beam& beam, StagedFrames<Real>& staged, CandidateMe
       staged.Load(ReadAfresh(problem), number, Min(frames - number, kRoom / frame_size));
       at = 0;
     }
-    const Frame<Real> frame(problem, staged, at);
+    const Frame<Real> frame(problem, staged, at, beam.memory.slot_bits);
     if (frame.token_count == kInvalidFrame) beam.size = kInvalid;
     if (frame.token_count == 0) {
       // It needs no barrier, since the same thread updated this slot's paths last.

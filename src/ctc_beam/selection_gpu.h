@@ -6,8 +6,8 @@
 // better bins, plus the better ones in its own.
 //
 // If a frame has more candidates than fit, they come in batches, and are cut down to the beam's
-// size after each. That loses nothing: whatever pushed a candidate out can only be replaced by a
-// better one.
+// size after each. That loses nothing: whatever pushed a candidate out can only be
+// replaced by a better one.
 #pragma once
 
 #include "ctc_beam/chains.h"

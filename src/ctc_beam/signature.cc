@@ -5,15 +5,18 @@
 // `logit_axes`. `real` is float64 for float64 logits, and otherwise float32. H is
 // ctc_beam_hypothesis_words.
 //
-//   weights     [*B, 4]                           real: see Weights
+//   weights     [*B, 4 or 5]                      real: see Weights
 //   state       [*B, at most beam, H + any]       int32
 //   lengths     [*B, nbest]                       int32
 //   labels      [*B, nbest, max_labels]           int32
 //   scores      [*B, nbest, 3]                    real
-//   next state  [*B, beam, H + max_labels]        int32
+//   next state  [*B, beam, H + any]               int32
 //   links       [*B, ctc_beam_link_words]         uint32 scratch, which may be longer
 //   tokens      [*B, ctc_beam_token_words]        the same
 //   beams       [*B, ctc_beam_beam_words]         the same
+//
+// A fifth weight is the row's own beam size, which may leave slots of the state unused. A frame
+// then has the tokens of a narrow beam, so that no result depends on the number of slots.
 //
 // The tables are flat and uint32: see ops/ctc_beam/tables.py. They come in this order:
 //
@@ -25,8 +28,6 @@
 //
 // Exports of version 2 lack the attribute `layout`. They have short pieces and short hypotheses,
 // and no letter trigrams, class bonuses or cased matches.
-#include <bit>
-
 #include "ctc_beam/state.h"
 #include "platform/size.h"
 #include "platform/target.h"
@@ -147,8 +148,10 @@ void BeamSearch(Call& call) {
   Require(!logits.has_mask, "operand 2 (frames) must hold lengths, not a mask");
   Require(logits.frames <= sequence::kMaxFrames, "operand 1 (logits) has over 2^20 frames");
   const DType real = RealDType(logits.dtype);
-  weights.Must(weights.dtype == real && weights.shape == Append(batch_shape, {4}),
-               "hold four numbers a row, of the type that the logits are computed in");
+  const bool has_beam_sizes = weights.shape == Append(batch_shape, {5});
+  weights.Must(
+      weights.dtype == real && (has_beam_sizes || weights.shape == Append(batch_shape, {4})),
+      "hold four or five numbers a row, of the type that the logits are computed in");
   const Shape two_more_axes = Append(batch_shape, {kAnySize, kAnySize});
   const Array state = call.Operand("state", DType::kInt32, two_more_axes);
   const bool is_version_2 = !call.HasAttribute("layout");
@@ -164,35 +167,35 @@ void BeamSearch(Call& call) {
   const auto given = DescribeStates<const int32_t>(state, next.slots, hypothesis_words);
   const int beam_size = next.slots;
   lengths.Must(lengths.SizeOfAxis(-1) <= beam_size, "have no more slots than the next state");
-  labels.Must(labels.SizeOfAxis(-1) == next.max_labels, "be as wide as those of the next state");
+  labels.Must(labels.SizeOfAxis(-1) <= kMaxLabels, "be at most 2^30 wide");
 
-  const int most_plain_tokens = MostTokens(logits.classes, beam_size);
+  const int beam_for_tokens = has_beam_sizes ? 1 : beam_size;
+  const int most_plain_tokens = MostTokens(logits.classes, beam_for_tokens);
   const int most_tokens =
-      class_bonuses ? MostTokensWithPhrases(logits.classes, beam_size) : most_plain_tokens;
+      class_bonuses ? MostTokensWithPhrases(logits.classes, beam_for_tokens) : most_plain_tokens;
   const Size token_words = TokenWords(logits.frames, most_tokens, BytesOf(real));
   const Array links = TakeScratch(call, "links", batch_shape, LinkWords(logits.frames, beam_size));
   const Array tokens = TakeScratch(call, "tokens", batch_shape, token_words);
   const Array beams = TakeScratch(call, "beams", batch_shape, BeamWords(beam_size));
-  const Problem problem{
-      .weights = weights.data,
-      .given = given,
-      .next = next,
-      .lengths = lengths.as<int32_t>(),
-      .labels = labels.as<int32_t>(),
-      .scores = scores.data,
-      .links = links.as<Link>(),
-      .tokens = tokens.data,
-      .beams = beams.as<Hypothesis>(),
-      .beam_size = beam_size,
-      .nbest = static_cast<int>(lengths.SizeOfAxis(-1)),
-      .blank = sequence::ReadBlank(call, logits),
-      .slot_bits = static_cast<int>(std::bit_width<uint32_t>(Max(beam_size, kMaxSharedBeam) - 1)),
-      .most_plain_tokens = most_plain_tokens,
-      .most_tokens = most_tokens,
-      .class_bonuses = class_bonuses,
-      .apply_softmax = call.Flag("apply_softmax"),
-      .tables = tables,
-      .logits = logits};
+  const Problem problem{.weights = weights.data,
+                        .given = given,
+                        .next = next,
+                        .lengths = lengths.as<int32_t>(),
+                        .labels = labels.as<int32_t>(),
+                        .scores = scores.data,
+                        .links = links.as<Link>(),
+                        .tokens = tokens.data,
+                        .beams = beams.as<Hypothesis>(),
+                        .nbest = static_cast<int>(lengths.SizeOfAxis(-1)),
+                        .max_labels = static_cast<int>(labels.SizeOfAxis(-1)),
+                        .blank = sequence::ReadBlank(call, logits),
+                        .most_plain_tokens = most_plain_tokens,
+                        .most_tokens = most_tokens,
+                        .class_bonuses = class_bonuses,
+                        .has_beam_sizes = has_beam_sizes,
+                        .apply_softmax = call.Flag("apply_softmax"),
+                        .tables = tables,
+                        .logits = logits};
   Search(call.Accept(), problem);
 }
 

@@ -47,16 +47,9 @@ MIOPS_INLINE void ReadHypothesis(const Problem& problem, const Scorer& scorer, i
   self.text = scorer.Start();
 }
 
-// The slot of the given state from which a hypothesis descends.
-struct Ancestor {
-  int slot;
-  int shared_labels;
-  int length;  // The hypothesis's own, with the labels of this call.
-};
-
-// Writes a slot of the next state, apart from the labels that CopyOlderLabels writes.
-MIOPS_INLINE Ancestor WriteHypothesis(const Problem& problem, int64_t row, int slot,
-                                      const Hypothesis& self) {
+// These two write a slot of the next state, apart from its labels.
+MIOPS_INLINE void WriteHypothesis(const Problem& problem, int64_t row, int slot,
+                                  const Hypothesis& self) {
   int32_t* words = problem.next.At(row, slot);
   if (problem.next.hypothesis_words == kHypothesisWords) {
     memcpy(words, &self, sizeof(self));
@@ -68,35 +61,13 @@ MIOPS_INLINE Ancestor WriteHypothesis(const Problem& problem, int64_t row, int s
   }
   // A link means nothing to another call. In its place, this tells a state of another release.
   words[offsetof(Hypothesis, link) / sizeof(int32_t)] = problem.next.hypothesis_words;
-
-  int32_t* labels = problem.next.LabelsAt(row, slot);
-  const Link* links = problem.LinksOf(row);
-  int link = self.link, count = self.length;
-  for (; link >= 0; link = links[link].previous) {
-    if (--count < problem.next.max_labels) labels[count] = links[link].label;
-  }
-  return {.slot = ~link, .shared_labels = count, .length = self.length};
 }
 
-MIOPS_INLINE Ancestor WriteNoHypothesis(const Problem& problem, int64_t row, int slot,
-                                        bool is_valid) {
+MIOPS_INLINE void WriteNoHypothesis(const Problem& problem, int64_t row, int slot, bool is_valid) {
   int32_t* words = problem.next.At(row, slot);
   for (int i = 0; i < problem.next.hypothesis_words; ++i) words[i] = 0;
   const double total = is_valid ? kImpossible : kNan<double>;
   memcpy(words + offsetof(Hypothesis, total) / sizeof(int32_t), &total, sizeof(total));
-  return {};
-}
-
-// Writes every `step`th label of a slot, unless this call's links gave it.
-MIOPS_INLINE void CopyOlderLabels(const Problem& problem, int64_t row, int slot, Ancestor ancestor,
-                                  int first, int step) {
-  int32_t* labels = problem.next.LabelsAt(row, slot);
-  const int32_t* given = problem.given.LabelsAt(row, ancestor.slot);
-  const int max_labels = problem.next.max_labels;
-  for (int i = first; i < Min(ancestor.shared_labels, max_labels); i += step) {
-    labels[i] = i < problem.given.max_labels ? given[i] : -1;
-  }
-  for (int i = Min(ancestor.length, max_labels) + first; i < max_labels; i += step) labels[i] = -1;
 }
 
 }  // namespace miops::ctc_beam

@@ -85,10 +85,14 @@ class Pruning {
     return Max(Max(unextended, extended) - width_, kLowest<float>);
   }
 
-  // A score that step 3 is sure to drop, despite rounding, given that of slot 0 unextended.
+  // A score that is sure to rank below a relative one, despite rounding.
+  MIOPS_INLINE double Under(double relative) const {
+    return base_ + relative - 1e-6 * ::fabs(relative);
+  }
+
+  // A score that step 3 is sure to drop, given that of slot 0 unextended.
   MIOPS_INLINE double UnderCutoff(double unextended) const {
-    const double cutoff = Cutoff(Relative(unextended), kImpossible);
-    return base_ + cutoff - 1e-6 * ::fabs(cutoff);
+    return Under(Cutoff(Relative(unextended), kImpossible));
   }
 
  private:

@@ -21,7 +21,7 @@ OPS = {"ctc_beam": Op(_search, {"miops_ctc_beam"}, set(), (INPUT_LENGTHS,))}
 
 SIGNATURES = {
     "ctc_beam_search": "logits, input_lengths=None, *, blank=None, apply_softmax=True, "
-    "beam_size=32, beam_threshold=12.0, nbest=1, lm=None, lm_weight=0.5, word_bonus=1.5, "
+    "beam_size=None, beam_threshold=12.0, nbest=1, lm=None, lm_weight=0.5, word_bonus=1.5, "
     "unknown_score=None, phrases=None, max_labels=None, state=None"
 }
 

@@ -39,8 +39,27 @@ def test_one_vmap_tunes_the_weights_with_one_kernel_call():
     assert targets_in(compiled.as_text()) == ["miops_ctc_beam"]
     results = compiled(grid)
     for i in range(2):
-        jax.tree.map(assert_same_bits, jax.tree.map(lambda x, i=i: x[i], results), search(grid[i]))
+        for actual, expected in zip(results[:-1], search(grid[i])[:-1], strict=True):
+            assert_same_bits(actual[i], expected)
     assert (results.lengths[2] == -1).all()
+
+
+@pytest.mark.parity
+@pytest.mark.boundary
+def test_a_state_that_is_not_used_gets_no_labels():
+    def search(state):
+        return ctc_beam_search(LOGITS, lm=LM, nbest=3, state=state)
+
+    state = ctc_beam_search(LOGITS, lm=LM).state
+    whole = search(state)
+    state_type = "x".join(map(str, whole.state.shape))
+    for fields in range(6), range(5), [0], [2]:
+        lowered = jax.jit(lambda state, fields=fields: [search(state)[i] for i in fields]).lower(
+            state
+        )
+        assert (state_type in lowered.as_text()) == (len(fields) == 6)
+        assert set(targets_in(lowered.as_text())) == {"miops_ctc_beam"}
+        jax.tree.map(assert_same_bits, lowered.compile()(state), [whole[i] for i in fields])
 
 
 def test_tables_are_arguments_and_not_constants():

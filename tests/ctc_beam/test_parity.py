@@ -163,6 +163,24 @@ def test_what_the_kernels_skip_could_not_enter_a_full_beam(classes, favoured, pa
     check(logits, [25] * 24, parts, **{"beam_size": 4, "nbest": 4, "unknown_score": -3} | options)
 
 
+@pytest.mark.boundary
+def test_a_wide_beam_whose_frames_take_several_batches():
+    check(normal(10, (2, 7, 31), scale=2), [7, 5], beam_size=100, nbest=100, lm_weight=1.5)
+
+
+@pytest.mark.boundary
+@pytest.mark.slow
+def test_the_last_of_many_hopeless_tokens_may_win():
+    """Only the delimiter closes a word, and so gains the word bonus."""
+    vocabulary = jax_miops.Vocabulary(
+        ["_", "|", *map("".join, itertools.product("abcd", repeat=4))][:200]
+    )
+    logits = normal(11, (1, 2, 200), scale=2)
+    logits[0, 1, 1] = logits[0, 1].min() - 1
+    tables = {"lm": Model(["aaaa"], 1).load(vocabulary)}
+    check(logits, [2], ["lm"], tables, beam_size=256, nbest=256, beam_threshold=50, word_bonus=30)
+
+
 def of_every_kind():
     """Both cases, marks, Han that a model cuts, and the bytes of one more character."""
     pieces = [

@@ -77,6 +77,14 @@ def test_no_model_ruins_the_text(measured, kind, most_errors):
     assert all(map(operator.le, errors, most_errors)), errors
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("weight", [0.5, 0.75, 1.0, 1.5])
+def test_the_default_beam_keeps_up_with_a_poor_model(measured, weight):
+    models = measured.poor_models.models()
+    for name in "Its likeliest 8 words", "102.lm.gz", "turtle.lm":
+        assert measured.nats_behind("noisy", lm=models[name], lm_weight=weight) < 0.5
+
+
 @pytest.mark.parametrize("kind", ["clean", "noisy"])
 def test_names_that_are_not_spoken_do_little_harm(speech, measured, kind):
     *_, vocabulary, model = load(speech, kind)

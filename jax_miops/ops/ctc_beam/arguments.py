@@ -11,6 +11,7 @@ from jax_miops._core import arguments as common
 from jax_miops._core.arguments import is_readable
 from jax_miops._core.types import AnyArray, Shape
 from jax_miops._sequence.arguments import parse_lengths, parse_logits
+from jax_miops.ops.ctc_beam import default_beam
 from jax_miops.ops.ctc_beam.state import HYPOTHESIS_WORDS
 from jax_miops.ops.ctc_beam.tables import ModelOptions, ModelTables, PhraseTables, Tokens
 
@@ -34,7 +35,8 @@ _WEIGHT_RULES = {
 class Options(NamedTuple):
     blank: int
     apply_softmax: bool
-    beam_size: int
+    slots: int  # Of the state.
+    has_beam_sizes: bool  # Whether each row is told how many of the slots it uses.
     nbest: int
     max_labels: int
     state_dtype: np.dtype
@@ -42,6 +44,11 @@ class Options(NamedTuple):
     spells_unknown: bool
     has_phrases: bool
     has_cased_phrases: bool
+
+    @property
+    def beam_for_tokens(self) -> int:
+        """The size that sets how many classes a frame tries. Unused slots must not change that."""
+        return default_beam.SIZES[0] if self.has_beam_sizes else self.slots
 
 
 class Inputs(NamedTuple):
@@ -86,8 +93,7 @@ def parse(
         raise ValueError(f"blank is {blank}, but the vocabulary's is {vocabulary.blank}")
 
     rows, frames = logits.shape[:-2], logits.shape[-2]
-    beam_size = _as_count("beam_size", beam_size, 1, MAX_BEAM)
-    state = None if state is None else _as_state(state, rows, beam_size)
+    state = None if state is None else _as_state(state)
     max_labels, state_dtype = _room_for_labels(max_labels, state, frames)
     lm_weight, word_bonus, unknown_score, threshold = weights
     spells_unknown = lm is not None and unknown_score is None
@@ -100,11 +106,19 @@ def parse(
         state,
         _tables_of(lm, spells_unknown, phrases),
     )
+    if beam_size is None:
+        least_beam = default_beam.SIZES[0]
+        slots = _default_slots(None if lm is None else inputs.weights[0], state)
+    else:
+        slots = least_beam = _as_count("beam_size", beam_size, 1, MAX_BEAM)
+    if state is not None:
+        _check_fit(state, rows, default_beam.SIZES if beam_size is None else (slots,))
     return inputs, Options(
         blank,
         common.as_flag("apply_softmax", apply_softmax),
-        beam_size,
-        _as_count("nbest", nbest, 1, beam_size, "beam_size"),
+        slots,
+        slots > least_beam,
+        _as_count("nbest", nbest, 1, least_beam, "beam_size"),
         max_labels,
         state_dtype,
         None if lm is None else lm.options,
@@ -144,6 +158,14 @@ def _room_for_labels(given: object, state: AnyArray | None, frames: int) -> tupl
     return room + frames, GROWING_STATE
 
 
+def _default_slots(lm_weight: AnyArray | None, state: AnyArray | None) -> int:
+    slots = default_beam.SIZES[0] if lm_weight is None else default_beam.slots_for(lm_weight)
+    if state is None:
+        return slots
+    # A fixed state keeps its shape, so that `lax.scan` can carry it.
+    return state.shape[-2] if state.dtype == FIXED_STATE else max(slots, state.shape[-2])
+
+
 def _as_count(name: str, value: object, least: int, most: int, limit: str = "") -> int:
     count = common.as_integer(name, value)
     if not least <= count <= most:
@@ -165,7 +187,7 @@ def _as_weight(name: str, value: object) -> AnyArray:
     return weight
 
 
-def _as_state(value: object, rows: Shape, beam_size: int) -> AnyArray:
+def _as_state(value: object) -> AnyArray:
     if isinstance(value, tuple):
         raise TypeError("state must be the `state` of an earlier result, not the whole result")
     state = common.as_array("state", value)
@@ -174,9 +196,12 @@ def _as_state(value: object, rows: Shape, beam_size: int) -> AnyArray:
         raise ValueError(
             f"state must come from ctc_beam_search, got {state.dtype}{list(state.shape)}"
         )
-    if state.shape[:-1] != (*rows, beam_size):
+    return state
+
+
+def _check_fit(state: AnyArray, rows: Shape, beam_sizes: tuple[int, ...]) -> None:
+    if state.shape[:-2] != rows or state.shape[-2] not in beam_sizes:
         raise ValueError(
             f"state is of batch {state.shape[:-2]} and beam_size {state.shape[-2]}, but this call "
-            f"has {rows} and {beam_size}"
+            f"has {rows} and {beam_sizes[0]}"
         )
-    return state

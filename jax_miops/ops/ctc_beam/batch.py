@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jax_miops._core.arguments import compute_dtype
 from jax_miops._core.mesh import run_on_mesh, spec_of
 from jax_miops._core.types import Result, Shaped
+from jax_miops.ops.ctc_beam import default_beam
 from jax_miops.ops.ctc_beam.arguments import THRESHOLD_FOR_RULES, Inputs, Options
 from jax_miops.ops.ctc_beam.results import Hypotheses
 from jax_miops.ops.ctc_beam.state import HYPOTHESIS_WORDS
@@ -26,7 +27,7 @@ def result_types(weights: Shaped, options: Options) -> list[Result]:
         Result((*rows, options.nbest), jnp.int32),
         Result((*rows, options.nbest, options.max_labels), jnp.int32),
         Result((*rows, options.nbest, 3), weights.dtype),
-        Result((*rows, options.beam_size, HYPOTHESIS_WORDS + options.max_labels), jnp.int32),
+        Result((*rows, options.slots, HYPOTHESIS_WORDS + options.max_labels), jnp.int32),
     ]
 
 
@@ -40,8 +41,11 @@ def run(search: Callable[..., Sequence[jax.Array]], inputs: Inputs, options: Opt
         if options.model:
             threshold *= jnp.maximum(1, lm_weight / _WEIGHT_THAT_THRESHOLD_SUITS)
         threshold = _widened(threshold, penalty, inputs.largest_bonus)
-        four = jnp.stack([lm_weight, word_bonus, unknown_score, threshold])
-        weights, state = jnp.broadcast_to(four, (*rows, 4)), inputs.state
+        scalars = [lm_weight, word_bonus, unknown_score, threshold]
+        if options.has_beam_sizes:
+            beam_size = default_beam.for_weight(lm_weight if options.model else 0)
+            scalars.append(beam_size.astype(real))
+        weights, state = jnp.broadcast_to(jnp.stack(scalars), (*rows, len(scalars))), inputs.state
         if state is None:  # All zeros starts a search.
             state = jnp.zeros_like(inputs.lengths, shape=(*rows, 1, HYPOTHESIS_WORDS))
         lengths, labels, scores, state = search(

@@ -17,7 +17,7 @@ def ctc_beam_search(
     *,
     blank: int | None = None,
     apply_softmax: bool = True,
-    beam_size: int = 32,
+    beam_size: int | None = None,
     beam_threshold: ArrayLike = arguments.BEAM_THRESHOLD,
     nbest: int = 1,
     lm: ModelTables | None = None,
@@ -35,7 +35,8 @@ def ctc_beam_search(
     Args:
       logits: `[*batch, T, C]`.
       blank: By default the vocabulary's, or 0.
-      beam_size: How many hypotheses to keep, up to 256.
+      beam_size: How many hypotheses to keep, up to 256. By default it is 32, and doubles where a
+        model's `lm_weight` passes 0.5, 0.75 and 1.
       beam_threshold: Whatever lies this many nats below the best may be dropped. It grows
         to allow for a larger weight, bonus or unknown score.
       lm: A `LanguageModel`. Without one there is no word bonus.

@@ -24,7 +24,7 @@ def ctc_beam_search(
     *,
     blank: int | None = None,
     apply_softmax: bool = True,
-    beam_size: int = 32,
+    beam_size: int | None = None,
     beam_threshold: ArrayLike = arguments.BEAM_THRESHOLD,
     nbest: int = 1,
     lm: ModelTables | None = None,
@@ -78,7 +78,9 @@ def _search_rows(
     weights, logits = weights.view(real), logits.view(real)
     results = [np.full(shape, -1, dtype) for shape, dtype in batch.result_types(weights, options)]
     for row in np.ndindex(weights.shape[:-1]):
-        scorer = Scorer(tables, options, Weights(*weights[row].tolist()))
+        beam_size = int(weights[row][4]) if options.has_beam_sizes else options.slots
+        row_weights = Weights._make([*weights[row][:4].tolist(), min(beam_size, options.slots)])
+        scorer = Scorer(tables, options, row_weights)
         beam = _search_row(logits[row], frames[row].item(), given[row], scorer, options)
         _write_row(beam, scorer, *(result[row] for result in results))
     results[2] = results[2][..., None].view(np.uint32)
@@ -90,7 +92,8 @@ def _search_row(
 ) -> list[Hypothesis] | None:
     """Returns None for an invalid row."""
     order = options.model.order if options.model else 0
-    given = [Hypothesis.read(words, order) for words in (state if state.any() else state[:1])]
+    used = scorer.weights.beam_size if state.any() else 1
+    given = [Hypothesis.read(words, order) for words in state[:used]]
     are_numbers = not math.isnan(given[0].total) and (logits[:length] < np.inf).all()
     if not (are_numbers and 0 <= length <= len(logits) and scorer.weights.are_valid()):
         return None

@@ -23,6 +23,7 @@ class Weights(NamedTuple):
     word_bonus: float
     unknown_score: float
     threshold: float
+    beam_size: int
 
     def are_valid(self) -> bool:
         are_finite = math.isfinite(self.lm) and math.isfinite(self.word_bonus)

@@ -26,7 +26,7 @@ class Frame(NamedTuple):
             is_live = (logits >= logits.max() - scorer.weights.threshold) & (logits > -np.inf)
             behind = logits.max() - logits
         live = [label for label in best_first.tolist() if is_live[label] and label != options.blank]
-        most = max(options.beam_size, _TOKENS_FOR_NARROW_BEAMS)
+        most = max(options.beam_for_tokens, _TOKENS_FOR_NARROW_BEAMS)
         labels = live[:most]
         if scorer.class_bonuses is not None:
             lifted = [label for label in live[most:] if behind[label] < scorer.class_bonuses[label]]
@@ -80,7 +80,7 @@ def step(
         cutoff = max(max(map(relative, of_best)) - width, np.float32(-_LARGEST))
     # The sort is stable, so ties stay in the order in which they were listed.
     ranked = sorted((c for c in candidates if relative(c) >= cutoff), key=relative, reverse=True)
-    return _choose(ranked, scorer, options.beam_size)
+    return _choose(ranked, scorer, scorer.weights.beam_size)
 
 
 def endings(beam: Sequence[Hypothesis], scorer: Scorer) -> list[Ending]:
