@@ -72,6 +72,10 @@ class Kernel(_Options):
         """Makes the custom call."""
         raise NotImplementedError
 
+    def has_work(self, first_operand: ShapedArray, first_result: ShapedArray) -> bool:
+        """If not, the twin runs, so that no kernel meets an empty problem."""
+        return first_operand.size != 0 and first_result.size != 0
+
     def suits_xla(self, target: Target, *operands: Any, **_: Any) -> bool:
         """Whether the twin is quicker on operands of these shapes and dtypes."""
         return False
@@ -181,8 +185,7 @@ def _lower(
     def suits_xla() -> bool:
         return kernel.suits_xla(target(), *ctx.avals_in)
 
-    first_arrays = cast(list[ShapedArray], [ctx.avals_in[0], ctx.avals_out[0]])
-    has_work = all(array.size != 0 for array in first_arrays)
+    has_work = kernel.has_work(*cast(list[ShapedArray], [ctx.avals_in[0], ctx.avals_out[0]]))
     if runs_kernel(kernel.implementation, platform, suits_xla) and has_work:
         return mlir.lower_fun(functools.partial(kernel.call, target()))(ctx, *operands)
     return mlir.lower_fun(functools.partial(_fallback, kernel=kernel))(ctx, *operands)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from harness import assert_same_bits, normal, targets_in
+from jax.sharding import AxisType
 
 import jax_miops
 from ctc_beam.brute_force import Model
@@ -62,6 +63,14 @@ def test_a_state_that_is_not_used_gets_no_labels():
         jax.tree.map(assert_same_bits, lowered.compile()(state), [whole[i] for i in fields])
 
 
+def test_empty_labels_do_not_send_the_search_to_python():
+    def start(logits):
+        result = ctc_beam_search(logits[:, :0], lm=LM)
+        return result.labels, result.state
+
+    assert targets_in(jax.jit(start).lower(LOGITS).compile().as_text()) == ["miops_ctc_beam"]
+
+
 def test_tables_are_arguments_and_not_constants():
     def search(logits, lm, phrases):
         return ctc_beam_search(logits, lm=lm, phrases=phrases)
@@ -85,10 +94,12 @@ def test_vmap_gives_each_row_its_own_phrases(logits_axis):
     np.testing.assert_allclose(actual, [[2.5], [0]], atol=1e-6)
 
 
-def test_a_sharded_batch_reads_whole_tables():
-    mesh = jax.sharding.Mesh(jax.devices("cpu"), "rows")
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_a_sharded_batch_reads_whole_tables(axis_type):
+    mesh = jax.sharding.Mesh(jax.devices("cpu"), "rows", axis_types=(axis_type,))
+    options = {"lm": LM, "phrases": PHRASES, "lm_weight": 0.75}
     logits = jax.device_put(LOGITS, jax.NamedSharding(mesh, jax.P("rows")))
-    given = jax.device_put({"lm": LM, "phrases": PHRASES}, jax.NamedSharding(mesh, jax.P()))
+    given = jax.device_put(options, jax.NamedSharding(mesh, jax.P()))
 
     def twice(logits, given):
         return ctc_beam_search(logits, state=ctc_beam_search(logits, **given).state, **given)
@@ -96,7 +107,7 @@ def test_a_sharded_batch_reads_whole_tables():
     compiled = jax.jit(twice).lower(logits, given).compile()
     assert "all-gather" not in compiled.as_text()
     with jax.default_device(jax.devices("cpu")[0]):
-        expected = twice(LOGITS, {"lm": LM, "phrases": PHRASES})
+        expected = jax.jit(twice)(LOGITS, options)
     jax.tree.map(assert_same_bits, compiled(logits, given), expected)
 
 

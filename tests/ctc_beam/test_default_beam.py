@@ -44,6 +44,12 @@ def test_a_known_weight_gets_no_spare_slots(weight, size):
     assert ctc_beam_search(LOGITS, lm_weight=weight).state.shape[1] == 32
 
 
+@pytest.mark.parametrize("x64", [False, True])
+def test_a_heavy_weight_needs_no_implicit_promotion(x64):
+    with jax.enable_x64(x64), jax.numpy_dtype_promotion("strict"):
+        assert hypotheses_in(ctc_beam_search(LOGITS[0], lm=LM, lm_weight=1).state) == 128
+
+
 @pytest.mark.parity
 @pytest.mark.boundary
 @pytest.mark.parametrize("weight", [0.5, 0.75])

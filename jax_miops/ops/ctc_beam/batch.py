@@ -43,8 +43,8 @@ def run(search: Callable[..., Sequence[jax.Array]], inputs: Inputs, options: Opt
         threshold = _widened(threshold, penalty, inputs.largest_bonus)
         scalars = [lm_weight, word_bonus, unknown_score, threshold]
         if options.has_beam_sizes:
-            beam_size = default_beam.for_weight(lm_weight if options.model else 0)
-            scalars.append(beam_size.astype(real))
+            in_effect = lm_weight if options.model else jnp.zeros_like(lm_weight)
+            scalars.append(default_beam.for_weight(in_effect))
         weights, state = jnp.broadcast_to(jnp.stack(scalars), (*rows, len(scalars))), inputs.state
         if state is None:  # All zeros starts a search.
             state = jnp.zeros_like(inputs.lengths, shape=(*rows, 1, HYPOTHESIS_WORDS))

@@ -8,7 +8,6 @@ slots for the widest beam, and the search is told how many of them each row uses
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 from jax_miops._core.arguments import is_readable
 from jax_miops._core.types import AnyArray
@@ -17,8 +16,10 @@ SIZES = 32, 64, 128, 256
 _MOST_WEIGHTS = 0.5, 0.75, 1.0  # For each size but the last.
 
 
-def for_weight(lm_weight: ArrayLike) -> jax.Array:
-    return jnp.array(SIZES)[jnp.sum(jnp.array(_MOST_WEIGHTS) < lm_weight)]
+def for_weight(lm_weight: AnyArray) -> jax.Array:
+    """In the weight's dtype, since it travels with the weights."""
+    sizes, most_weights = (jnp.array(each, lm_weight.dtype) for each in (SIZES, _MOST_WEIGHTS))
+    return sizes[jnp.sum(lm_weight > most_weights)]
 
 
 def slots_for(lm_weight: AnyArray) -> int:

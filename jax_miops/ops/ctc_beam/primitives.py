@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
+from jax.core import ShapedArray
 
 from jax_miops._core.batches import Operands, Role
 from jax_miops._core.custom_call import Target
@@ -41,6 +42,9 @@ class Search(Kernel):
 
     def simplified(self, used: Sequence[bool], literals: Mapping[str, float]) -> Kernel:
         return dataclasses.replace(self, returned=tuple(itertools.compress(self.returned, used)))
+
+    def has_work(self, first_operand: ShapedArray, first_result: ShapedArray) -> bool:
+        return first_operand.size != 0  # The first result that is used may be empty labels.
 
     def call(self, target: Target, *operands: jax.Array) -> list[jax.Array]:
         weights, logits, *_ = operands
