@@ -3,7 +3,7 @@
 import collections
 import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import beam
@@ -35,9 +35,9 @@ def errors(kind: speech.Kind, **options: Any) -> int:
     return speech.word_errors(texts(kind, **options))
 
 
-def nats_behind(kind: speech.Kind, beam_size: int | None = None, **options: Any) -> float:
+def nats_behind(kind: speech.Kind, **options: Any) -> float:
     """How far the mean score lies below that of a wide search."""
-    wide, narrow = search(kind, **options, **WIDE), search(kind, beam_size=beam_size, **options)
+    wide, narrow = search(kind, **options, **WIDE), search(kind, **options)
     return float((wide.scores - narrow.scores).mean())
 
 
@@ -92,25 +92,25 @@ def _with_model(name: str, lm: jax_miops.LanguageModel) -> Row:
 
 
 def _with_weight(weight: float, lm: jax_miops.LanguageModel) -> Row:
-    def time_of(kind: speech.Kind, **options: Any) -> str:
-        logits, lengths = jax.device_put(speech.padded(speech.emissions(kind)))
-        step = jax.jit(functools.partial(beam.search, lm_weight=weight, **options))
-        (total,) = beam.cpu_microseconds({kind: lambda: step(logits, lengths, {"lm": lm})}).values()
-        return f"{total / int(lengths.sum()):.1f}"
+    sizes = {"default": None, "beam 32": 32}
 
-    def columns(name: str, **size: int) -> Row:
-        options = {"lm": lm, "lm_weight": weight, **size}
-        return {
-            f"Errors, {name}": _pair({kind: errors(kind, **options) for kind in KINDS}),
-            f"Time, {name}": _pair({kind: time_of(kind, **size) for kind in KINDS}),
-        }
+    def call_of(kind: speech.Kind, size: int | None) -> Callable[[], object]:
+        arguments = *speech.padded(speech.emissions(kind)), {"lm": lm}
+        step = jax.jit(functools.partial(beam.search, lm_weight=weight, beam_size=size))
+        return functools.partial(step, *jax.device_put(arguments, jax.devices("cpu")[0]))
 
-    return {
-        "`lm_weight`": weight,
-        "Default beam": search("clean", lm=lm, lm_weight=weight).state.shape[1],
-        **columns("default"),
-        **columns("beam 32", beam_size=32),
+    times = {
+        kind: beam.cpu_microseconds({name: call_of(kind, size) for name, size in sizes.items()})
+        for kind in KINDS
     }
+    frames = {kind: sum(map(len, speech.emissions(kind))) for kind in KINDS}
+    default_size = search("clean", lm=lm, lm_weight=weight).state.shape[1]
+    row: Row = {"`lm_weight`": weight, "Default beam": default_size}
+    for name, size in sizes.items():
+        options = {"lm": lm, "lm_weight": weight, "beam_size": size}
+        row[f"Errors, {name}"] = _pair({k: errors(k, **options) for k in KINDS})
+        row[f"Time, {name}"] = _pair({k: f"{times[k][name] / frames[k]:.1f}" for k in KINDS})
+    return row
 
 
 def _with_names(name: str, lm: jax_miops.LanguageModel | None) -> Row:

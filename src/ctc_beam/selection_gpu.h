@@ -24,7 +24,7 @@ struct alignas(16) Candidate {
 
 class Selection {
  public:
-  // Takes the default beam's candidates in one batch.
+  // Takes a narrow beam's candidates in one batch.
   static constexpr int kCapacity = kMaxSharedBeam * (kMaxSharedBeam + 1);
 
   // All of the block must call this.
